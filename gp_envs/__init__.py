@@ -1,0 +1,48 @@
+"""Gymnasium plants with reference-tracking rewards. Importing this package registers them."""
+
+import gymnasium
+
+from gp_envs.custom import from_control, from_function, from_gymnasium, from_ode
+from gp_envs.env import TrackingEnv
+from gp_envs.observations import ObservationBuilder
+from gp_envs.plants import BUILT_IN
+from gp_envs.plants.base import Plant
+from gp_envs.plants.family import random_plant
+from gp_envs.references import Ramp, RandomSteps, Reference, Sequence, Sine, Square, Steps
+from gp_envs.spec import LoopSpec
+from gp_envs.task import Task
+from gp_envs.vector import TrackingVectorEnv
+
+ENV_IDS = tuple(BUILT_IN)
+
+for _id in ENV_IDS:
+    gymnasium.register(
+        _id,
+        entry_point="gp_envs.env:TrackingEnv",
+        vector_entry_point="gp_envs.vector:TrackingVectorEnv",
+        kwargs={"plant": _id},
+        # The passive checker breaks for good if the first step is refused; the tests run it.
+        disable_env_checker=True,
+    )
+
+__all__ = [
+    "ENV_IDS",
+    "LoopSpec",
+    "ObservationBuilder",
+    "Plant",
+    "Ramp",
+    "RandomSteps",
+    "Reference",
+    "Sequence",
+    "Sine",
+    "Square",
+    "Steps",
+    "Task",
+    "TrackingEnv",
+    "TrackingVectorEnv",
+    "from_control",
+    "from_function",
+    "from_gymnasium",
+    "from_ode",
+    "random_plant",
+]

@@ -1,0 +1,189 @@
+"""Copies of one task stepped side by side. A single environment is one lane."""
+
+from collections.abc import Sequence
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from gp_envs.checks import Array, per_channel
+from gp_envs.jit import compiled
+from gp_envs.task import Task
+
+MAX_LANE_STEPS = 100_000_000  # lanes times episode length, which noise is stored for
+_NOISE_BLOCK = 512  # samples drawn a call, so that a thousand generators are called rarely
+CLOCK, NOISE_ROW, STATUS = range(3)
+RUNNING, TRUNCATED, DIVERGED, STARTING = range(4)
+
+
+@compiled
+def _actuate(
+    action: Array, limits: Array, counters: Any, schedule: Array, queue: Array, u: Array, p: Array
+) -> bool:
+    """Clip the action in place, and set each lane's delayed, loaded input and its parameters."""
+    lanes, n_u = action.shape
+    for value in action.flat:
+        if not isfinite(value):
+            return False
+    delay, last = queue.shape[1], schedule.shape[1] - 1
+    for lane in range(lanes):
+        source, row = min(lane, len(schedule) - 1), min(counters[lane, CLOCK], last)
+        for j in range(n_u):
+            value = min(max(action[lane, j], limits[0, j]), limits[1, j])
+            action[lane, j] = value
+            for slot in range(delay - 1, -1, -1):
+                value, queue[lane, slot, j] = queue[lane, slot, j], value
+            u[lane, j] = value + schedule[source, row, j]
+        for j in range(p.shape[1]):
+            p[lane, j] = schedule[source, row, n_u + j]
+    return True
+
+
+@compiled
+def _measure(
+    state: Array,
+    action: Array,
+    counters: Any,
+    noise: Array,
+    outputs: Array,
+    reference: Array,
+    layout: Any,
+    q: float,
+    obs: Array,
+    reward: Array,
+    meter: Array,
+    starting: bool,
+) -> None:
+    """Add noise, and write the observation, reward and status of the running or starting lanes."""
+    y_size, past_size, steps = layout[0], layout[1], layout[2]
+    n_y, n_u, n_tracked = outputs.shape[1], action.shape[1], reference.shape[2]
+    sensor_column, last = noise.shape[2] - n_y, reference.shape[1] - 1
+    preview = (obs.shape[1] - past_size) // n_tracked
+    samples, total_cost = 0, 0.0
+    for lane in range(len(state)):
+        if counters[lane, STATUS] != (STARTING if starting else RUNNING):
+            continue
+        clock = 0 if starting else counters[lane, CLOCK] + 1
+        status = TRUNCATED if clock >= steps else RUNNING
+        row, source, cost = counters[lane, NOISE_ROW] + clock, min(lane, len(reference) - 1), 0.0
+        for j in range(y_size - 1, n_y - 1, -1):
+            obs[lane, j] = obs[lane, j - n_y]
+        for j in range(n_y):
+            if not starting:
+                state[lane, j] += outputs[0, j] * noise[lane, row, j]
+            y = state[lane, j] + outputs[1, j] * noise[lane, row, sensor_column + j]
+            if not outputs[2, j] < y < outputs[3, j]:
+                y = outputs[2, j] if y <= outputs[2, j] else outputs[3, j]
+                status = DIVERGED
+            obs[lane, j] = y
+        for j in range(past_size - 1, y_size - 1, -1):
+            obs[lane, j] = obs[lane, j - n_u] if j >= y_size + n_u else action[lane, j - y_size]
+        for j in range(n_tracked):
+            cost += (obs[lane, layout[3 + j]] - obs[lane, past_size + j]) ** 2
+            for ahead in range(preview):
+                wanted = reference[source, min(clock + ahead, last), j]
+                obs[lane, past_size + ahead * n_tracked + j] = wanted
+        counters[lane, CLOCK], counters[lane, STATUS] = clock, status
+        if starting:
+            for j in range(n_y, past_size):
+                obs[lane, j] = (
+                    obs[lane, j - n_y] if j < y_size else action[lane, (j - y_size) % n_u]
+                )
+            reward[lane] = 0.0
+        else:
+            samples, total_cost = samples + 1, total_cost + cost
+            for j in range(n_u):
+                cost += q * action[lane, j] ** 2
+            reward[lane] = -cost
+    meter[0] += samples
+    meter[1] += total_cost
+
+
+class Lanes:
+    """State and stepping of `count` lanes. Write `action`, call `step`, then read the arrays.
+
+    All of an episode's noise is drawn at its start, so no controller can change it.
+    `meter` sums the plant samples taken and their squared tracking error.
+    """
+
+    def __init__(self, task: Task, count: int, steps: int | None = None) -> None:
+        spec, plant = task.spec, task.plant
+        steps = min(task.steps, steps or task.steps)
+        if count * task.steps > MAX_LANE_STEPS:
+            raise ValueError(f"lanes times steps must be at most {MAX_LANE_STEPS:,}")
+        self.task = task
+        reference, schedule, self._random = task.example
+        copies = count if self._random else 1
+        self._reference = np.tile(reference, (copies, 1, 1))
+        self.schedule = np.tile(schedule, (copies, 1, 1))
+        self._limits = np.array(spec.u_range)
+        rest = 0.0 if plant.rest_input is None else plant.rest_input
+        self._rest = np.clip(per_channel("rest_input", rest, spec.n_u), *self._limits)
+        space = spec.observation_space
+        self._outputs = np.vstack(
+            [task.noise_levels, space.low[: spec.n_y], space.high[: spec.n_y]]
+        )
+        self._layout = np.array([spec.y_lags * spec.n_y, spec.past_size, steps, *spec.tracked])
+        self._q = float(task.q)
+        self._episode_rows = task.steps + 1
+        # Drawing ahead leaves the stream unchanged only if nothing else draws from it.
+        alone = count > 1 and not self._random and plant.restart is None
+        episodes = max(1, _NOISE_BLOCK // self._episode_rows) if alone else 1
+        sources = 2 if task.noise_levels.any(axis=1).all() else 1
+        self._noise = np.zeros((count, episodes * self._episode_rows, sources * spec.n_y))
+        self._advance = plant.advance
+        self._u, self._p = np.zeros((count, spec.n_u)), np.zeros((count, len(plant.parameters)))
+        self.queue = np.zeros((count, task.delay, spec.n_u))
+        self.state = np.zeros((count, len(plant.start)))
+        self.counters = np.zeros((count, 3), dtype=np.int64)
+        self.counters[:, STATUS] = TRUNCATED
+        self.action = np.zeros((count, spec.n_u))
+        self.obs = np.zeros((count, spec.obs_size))
+        self.reward = np.zeros(count)
+        self.meter = np.zeros(2)
+
+    def reset(self, lanes: Any, rngs: Sequence[np.random.Generator], *, reseeded: bool) -> None:
+        """Start an episode in the lanes with these indices; `rngs` has a generator a lane."""
+        rows = self.counters[lanes, NOISE_ROW] + self._episode_rows
+        spent = (rows >= self._noise.shape[1]) | reseeded
+        for lane in lanes[spent].tolist():
+            rngs[lane].standard_normal(out=self._noise[lane])
+            if self._random:
+                reference, schedule = self.task.draw(rngs[lane])
+                if (len(reference), len(schedule)) != (self.task.steps, self.schedule.shape[1]):
+                    raise ValueError("a random signal must have the same length in every episode")
+                self._reference[lane], self.schedule[lane] = reference, schedule
+        self.counters[lanes, NOISE_ROW] = rows * ~spent
+        self.counters[lanes, STATUS] = STARTING
+        plant = self.task.plant
+        if plant.restart is None:
+            self.state[lanes] = plant.start
+        else:
+            for lane in lanes:
+                plant.restart(self.state[lane], rngs[lane])
+        self.queue[lanes] = self.action[lanes] = self._rest
+        self._measure(True)
+
+    def step(self) -> None:
+        if not _actuate(
+            self.action, self._limits, self.counters, self.schedule, self.queue, self._u, self._p
+        ):
+            raise ValueError(f"action must be finite, got {self.action.squeeze()}")
+        self._advance(self.state, self._u, self._p)
+        self._measure(False)
+
+    def _measure(self, starting: bool) -> None:
+        _measure(
+            self.state,
+            self.action,
+            self.counters,
+            self._noise,
+            self._outputs,
+            self._reference,
+            self._layout,
+            self._q,
+            self.obs,
+            self.reward,
+            self.meter,
+            starting,
+        )

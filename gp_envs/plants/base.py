@@ -1,0 +1,37 @@
+"""A plant: one equation, which serves the environment, its vector form and the oracle."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gp_envs.checks import Array
+from gp_envs.spec import LoopSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plant:
+    """Dynamics, and the task that goes with them unless the user sets another.
+
+    Attributes:
+        advance: `advance(x, u, p)` moves the states `x` one sample on, in place, under inputs `u`
+            and parameters `p`. Each has a row a lane. A state starts with the outputs.
+        start: The first state.
+        restart: `restart(x, rng)` sets one lane's first state instead, if that is random.
+        rest_input: The input before the first step; zero, clipped to the range, if None.
+        parameters: Names and nominal values of the columns of `p`.
+        process_noise: Whether `spec.noise_std` enters the state, or only the measurement.
+        lookahead: The horizon that exact-model control needs: 1 if inversion is enough, and 0 if
+            the state is hidden, so that there is no oracle.
+    """
+
+    spec: LoopSpec
+    advance: Callable[[Array, Array, Array], None]
+    start: Any
+    reference: Any
+    restart: Callable[[Array, np.random.Generator], None] | None = None
+    rest_input: Any = None
+    parameters: Mapping[str, float] = field(default_factory=dict)
+    process_noise: bool = False
+    lookahead: int = 1

@@ -1,0 +1,1 @@
+"""Dynamics models: regressors, scaling, identification and simulation."""

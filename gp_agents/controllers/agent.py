@@ -1,0 +1,135 @@
+"""What every controller and baseline shares."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gp_agents.controllers.signals import Signals
+from gp_agents.storage import Storable
+from gp_envs.checks import Array, whole
+from gp_envs.env import spec_of
+from gp_envs.spec import LoopSpec
+
+MAX_TRAINING_SAMPLES = 100_000_000
+UNMODELLED = 0.25**2  # the variance expected of an output that no model predicts
+_compiled: set[object] = set()
+
+
+class UnsuitablePlant(ValueError):
+    """A controller was given a loop that it cannot handle. The message names one that can."""
+
+
+class Agent(Storable, ABC):
+    """A controller for the loop that `env`, an environment or a `LoopSpec`, describes.
+
+    A subclass works in scaled units: `_decide` turns `signals.now` into an input, and `_digest`
+    learns from a transition.
+
+    Attributes:
+        learning: Set it to False to keep controlling with what has been learnt so far.
+        default_training: Samples that the harness gives `learn` unless told otherwise.
+        learns_in_stages: Whether several short calls of `learn` are as good as one long one.
+    """
+
+    default_training = 0
+    learns_in_stages = False
+
+    def __init__(self, env: Any, *, seed: int | None = None) -> None:
+        self.spec: LoopSpec = spec_of(env)
+        self.learning = True
+        self.signals = Signals(self.spec)
+        self.rng = np.random.default_rng(seed)
+        self._previous: tuple[Array, Array] | None = None
+
+    def act(self, obs: Any) -> Array:
+        """The next input, finite and within `u_range`. Learns nothing."""
+        self.signals.read(obs)
+        return self.signals.physical(self._decide())
+
+    def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
+        """Learn from the input really applied. A missing output is NaN."""
+        self.signals.read_transition(obs, action, next_obs)
+        self._digest()
+
+    def reset(self) -> None:
+        """Start an episode: clear filters and integrators, and keep what was learnt."""
+        self.signals.reset()
+        self._previous = None
+
+    def learn(self, env: Any, steps: int) -> None:
+        """Practise on `env` for exactly `steps` samples."""
+        for transition in self._transitions(env, steps, self.act):
+            self.observe(*transition)
+
+    def predict(
+        self, obs: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, None]:
+        """Stable-Baselines3's interface, for one environment. It observes the previous step too."""
+        batch = np.array(obs, dtype=np.float64)
+        if batch.ndim == 2 and len(batch) != 1:
+            raise ValueError(f"an agent drives one environment, got {len(batch)} observations")
+        row = batch[0] if batch.ndim == 2 else batch
+        self.signals.read(row)
+        if episode_start is not None and np.any(episode_start):
+            self.reset()
+        elif self._previous is not None:
+            self.observe(*self._previous, 0.0, row)
+        action = self.act(row)
+        self._previous = (row, action.copy())
+        return (action[None] if batch.ndim == 2 else action), None
+
+    @abstractmethod
+    def _decide(self) -> Array: ...
+
+    def _digest(self) -> None:
+        """With no model, expect no change."""
+        signals = self.signals
+        signals.expected[0], signals.expected[1] = signals.now[: self.spec.n_y], UNMODELLED
+        signals.screen()
+
+    def _check_training(self, env: Any, steps: int) -> None:
+        whole("steps", steps, 0, MAX_TRAINING_SAMPLES)
+        shapes = (self.spec.obs_size,), (self.spec.n_u,)
+        if (env.observation_space.shape, env.action_space.shape) != shapes:
+            raise ValueError(
+                f"the agent expects observations and actions of shapes {shapes}, but the "
+                f"environment has {(env.observation_space.shape, env.action_space.shape)}"
+            )
+
+    def _transitions(
+        self, env: Any, steps: int, policy: Callable[[Array], Array], seed: int | None = None
+    ) -> Iterator[tuple[Array, Array, float, Array]]:
+        """Run `policy` over as many episodes as `steps` takes. No transition spans a reset."""
+        self._check_training(env, steps)
+        seed = int(self.rng.integers(2**63)) if seed is None else seed
+        obs = None
+        for step in range(steps):
+            if obs is None:
+                obs, _ = env.reset(seed=None if step else seed)
+                self.reset()
+            action = policy(obs)
+            next_obs, reward, terminated, truncated, info = env.step(action)
+            if terminated:  # a diverged output is clipped, so it is no measurement
+                next_obs[: self.spec.n_y] = np.nan
+            yield obs, info.get("applied_action", action), reward, next_obs
+            obs = None if terminated or truncated else next_obs
+        self.reset()
+
+    def _compile(self, variant: object = None) -> None:
+        """Run a copy for two steps, once a process, so that the real loop never compiles."""
+        key = (type(self), variant)
+        if key not in _compiled:
+            twin, obs = copy.deepcopy(self), self.spec.obs_scale[0]
+            for _ in range(2):
+                twin.observe(obs, twin.act(obs), 0.0, obs)
+            twin._rehearse()
+            _compiled.add(key)
+
+    def _rehearse(self) -> None:
+        """Reach compiled code that the first steps do not."""
+
+    def _loaded(self) -> None:
+        self._compile()

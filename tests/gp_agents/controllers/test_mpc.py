@@ -1,0 +1,117 @@
+import copy
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from gp_agents import GPMPC, Oracle, identify, rollout
+from gp_agents.models.filtering import DRIFT, PROCESS, SENSOR
+from gp_envs import Steps, TrackingEnv
+
+NO_LIMIT = None
+
+
+@pytest.mark.parametrize(
+    ("env_id", "most"), [("GPCSTR-v0", 1.2), ("GPpH-v0", 1.3), ("GPFourTank-v0", 1.8)]
+)
+def test_one_training_comes_near_the_oracle(env_id, most, trained):
+    env = TrackingEnv(env_id)
+    floor = rollout(env, Oracle(env), 0).criterion()
+    assert rollout(env, trained("GPMPC", env_id), 0).criterion() < most * floor
+
+
+def test_an_active_chance_constraint_is_kept_closely(trained):
+    env = TrackingEnv("GPCSTR-v0", reference=Steps(0.84, 400))
+    limits = (NO_LIMIT, [NO_LIMIT, 326.0])
+    agent = GPMPC(env, model=trained("GPMPC", "GPCSTR-v0").model, y_limits=limits)
+    temperature = rollout(env, agent, 0).y[10:, 1]
+    assert np.mean(temperature > 326) <= 0.05
+    assert 326 - temperature.mean() < 3 * temperature.std() < 0.3
+
+
+def test_an_infeasible_problem_is_reported_and_violated_least(trained):
+    env = TrackingEnv("GPLag-v0", reference=Steps(0, 30))
+    agent = GPMPC(env, model=trained("GPMPC").model, y_limits=(2.5, 3.2))
+    episode = rollout(env, agent, 0, decisions=True)
+    assert not episode.decisions[0].feasible and episode.u[0, 0] == pytest.approx(4)
+    assert episode.decisions[-1].feasible and 2.47 < episode.y[-1, 0] < 2.65
+
+
+def test_rate_limits_hold_and_a_load_leaves_no_offset(trained):
+    env = TrackingEnv(
+        "GPLag-v0", reference=Steps([1, -1], [30, 170]), load=Steps([0, 0.5], [60, 1])
+    )
+    for adapt in True, False:
+        agent = GPMPC(env, model=trained("GPMPC").model, rate_limit=0.3, adapt=adapt)
+        episode = rollout(env, agent, 0)
+        assert 0.29 < np.abs(np.diff(episode.u[:, 0])).max() <= 0.3 + 1e-9
+        assert episode.y[-50:].mean() == pytest.approx(-1, abs=0.01)
+
+
+def test_dead_time_and_preview():
+    env = TrackingEnv("GPLag-v0", delay=5, preview=15, reference=Steps([0, 1, -1], 30))
+    agent = GPMPC(env, seed=0)
+    agent.learn(TrackingEnv(env.task.for_training()), 200)
+    episode = rollout(env, agent, 0)
+    assert episode.u[24, 0] < 0.5 < episode.u[25, 0] and episode.criterion() < 0.005
+
+
+def test_it_improves_online_in_constant_memory():
+    env = TrackingEnv("GPLag-v0", reference=Steps([2.5, -2, 3, 0], 15))
+    agent = GPMPC(env, excitation=(-0.5, 0.5), seed=0)
+    agent.learn(env, 80)
+    frozen = copy.deepcopy(agent)
+    frozen.learning = False
+    rollout(env, agent, 0)
+    size = len(pickle.dumps(agent))
+    assert rollout(env, agent, 1).criterion() < rollout(env, frozen, 1).criterion()
+    assert len(pickle.dumps(agent)) < size + 100
+
+
+def test_propagated_uncertainty_matches_monte_carlo(open_loop):
+    rng, env = np.random.default_rng(0), TrackingEnv("GPLag-v0")
+    u = np.repeat(rng.uniform(-1.5, 1.5, 20), 3)
+    model = identify(u, open_loop(env, u), y_lags=1, u_lags=0, delay=0)
+    model.noise[DRIFT], model.noise[PROCESS] = 1e-6, 1e-5
+    agent = GPMPC(env, model=model, horizon=12)
+    agent.act([0.2, 0.6])
+    plan, unit, draws = agent.decision, model.y_scale[1, 0], []
+    process, sensor, drift = np.sqrt(model.noise[[PROCESS, SENSOR, DRIFT], 0])
+    for weights in rng.multivariate_normal(model.weights[:, 0], model.cov, 600, method="eigh"):
+        sampled, y, path = replace(model, weights=weights[:, None]), 0.2, []
+        y += unit * sensor * rng.standard_normal()
+        for move in plan.inputs[:, 0]:
+            y = sampled.function([y, move])[0].item() + unit * process * rng.standard_normal()
+            sampled.weights[0] += drift * rng.standard_normal()
+            path.append(y + unit * sensor * rng.standard_normal())
+        draws.append(path)
+    np.testing.assert_allclose(np.mean(draws, axis=0), plan.prediction[:, 0], atol=0.01)
+    np.testing.assert_allclose(np.std(draws, axis=0), np.sqrt(plan.variance[:, 0]), rtol=0.12)
+
+
+def test_the_oracles_plan_is_optimal():
+    env = TrackingEnv("GPCSTR-v0", noise_std=0, reference=Steps([0.86, 0.89], [4, 4]))
+
+    def cost(inputs):
+        env.reset(seed=0)
+        return -1e4 * sum(env.step([u])[1] for u in inputs)
+
+    best = minimize(cost, np.full(8, 299.0), bounds=[(295, 302)] * 8).fun
+    assert 8e4 * rollout(env, Oracle(env), 0).criterion() == pytest.approx(best, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"horizon": 10**6},
+        {"y_limits": (2, 1)},
+        {"y_limits": 3},
+        {"confidence": 1},
+        {"rate_limit": 0},
+    ],
+)
+def test_bad_options(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        GPMPC(TrackingEnv("GPLag-v0"), **bad)

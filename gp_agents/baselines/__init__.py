@@ -1,0 +1,1 @@
+"""What the GP controllers are compared with."""

@@ -1,0 +1,140 @@
+"""PPO, SAC and TD3 from Stable-Baselines3, behind `act`, `observe` and `learn`."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gp_agents.controllers.agent import Agent
+from gp_agents.extras import require
+from gp_envs.checks import Array
+from gp_envs.spec import LoopSpec
+
+CLIP = 10.0  # normalised features are kept within this many deviations
+
+
+@cache
+def _previewed(spec: LoopSpec) -> tuple[Any, Any]:
+    """Columns of some coming references, ever further apart, and of their outputs."""
+    ahead = np.unique(np.geomspace(1, spec.preview, 8).round().astype(int)) - 1
+    columns = spec.past_size + spec.n_tracked * ahead[:, None] + np.arange(spec.n_tracked)
+    return columns.ravel(), np.tile(spec.tracked, len(ahead))
+
+
+def features(spec: LoopSpec, scaled: Array) -> Array:
+    """The past, the next reference, and previewed references less the present output."""
+    references, outputs = _previewed(spec)
+    errors = scaled[..., references] - scaled[..., outputs]
+    return np.concatenate([scaled[..., : spec.past_size + spec.n_tracked], errors], axis=-1)
+
+
+class RLAgent(Agent):
+    """A policy that only `learn` trains. `act` evaluates its deterministic form in NumPy.
+
+    Copies and saved files hold the networks and the frozen normalisation statistics, but not the
+    optimiser or the replay buffer.
+
+    Args:
+        settings: Arguments for the Stable-Baselines3 algorithm, in place of ours. Also "lanes",
+            the parallel copies of the plant, "half_rate_after", the updates after which the
+            learning rate has halved, and for TD3 "exploration", the deviation of its noise.
+    """
+
+    _actor: tuple[str, ...]  # prefixes of the actor's layers among the policy's weights
+    _squashed = True
+    learns_in_stages = True
+
+    def __init__(
+        self, env: Any, *, settings: dict[str, Any] | None = None, seed: int | None = None
+    ) -> None:
+        super().__init__(env, seed=seed)
+        require("stable_baselines3", "rl")
+        # One-step tasks need little foresight, and learn far faster without it.
+        gamma = max(1 - 1.5 / self.spec.preview, 0.1)
+        self.settings = {"gamma": gamma, **self._tuned(), **(settings or {})}
+        self.weights: dict[str, Array] = {}
+        size = len(features(self.spec, self.signals.now))
+        self.statistics = (np.zeros(size), np.ones(size), 1e-4)  # mean, variance and count
+        self._layers: list[tuple[Array, Array]] = []
+        self._trainer: Any = None
+        self._compile()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_trainer": None}
+
+    def _tuned(self) -> dict[str, Any]:
+        return {
+            "lanes": 1,
+            "learning_rate": 3e-3 if self.spec.preview > 1 else 6e-3,
+            "half_rate_after": 2000 if self.spec.preview > 1 else 300,
+            "learning_starts": 100,
+            "batch_size": 128,
+            "tau": 0.02,
+            "policy_kwargs": {"net_arch": [64, 64]},
+        }
+
+    def learn(self, env: Any, steps: int) -> None:
+        """Train for `steps` samples, rounded down to whole rollouts. Calls continue each other."""
+        from gp_agents.baselines.sb3 import Trainer
+
+        self._check_training(env, steps)
+        if self._trainer is None or self._trainer.env is not env:
+            self._trainer = Trainer(type(self).__name__, self, env)
+        self._trainer.train(steps, int(self.rng.integers(2**31)))
+        self.weights, self.statistics = self._trainer.weights(), self._trainer.statistics()
+        self._layers = [
+            (weight.astype(np.float64), self.weights[name.removesuffix("weight") + "bias"])
+            for prefix in self._actor
+            for name, weight in self.weights.items()
+            if name.startswith(prefix) and name.endswith("weight")
+        ]
+
+    def _decide(self) -> Array:
+        if not self._layers:
+            return np.zeros(self.spec.n_u)
+        mean, variance, _ = self.statistics
+        x = np.clip(
+            (features(self.spec, self.signals.now) - mean) / np.sqrt(variance + 1e-8), -CLIP, CLIP
+        )
+        for weight, bias in self._layers[:-1]:
+            x = np.maximum(weight @ x + bias, 0.0)
+        x = self._layers[-1][0] @ x + self._layers[-1][1]
+        return np.tanh(x) if self._squashed else x
+
+
+class PPO(RLAgent):
+    """Proximal policy optimisation."""
+
+    default_training = 100_000
+    _actor, _squashed = ("mlp_extractor.policy_net.", "action_net."), False
+
+    def _tuned(self) -> dict[str, Any]:
+        return {
+            "lanes": 8,
+            "n_steps": 64 if self.spec.preview > 20 else 32,
+            "batch_size": 128,
+            "learning_rate": 3e-3,
+            "half_rate_after": 500,
+            "gae_lambda": 0.95 if self.spec.preview > 20 else 0.8,
+            "policy_kwargs": {"net_arch": [64, 64], "log_std_init": -1.5},
+        }
+
+
+class SAC(RLAgent):
+    """Soft actor-critic."""
+
+    default_training = 10_000
+    _actor = ("actor.latent_pi.", "actor.mu.")
+
+    def _tuned(self) -> dict[str, Any]:
+        return {**super()._tuned(), "ent_coef": "auto_0.01"}
+
+
+class TD3(RLAgent):
+    """Twin delayed deep deterministic policy gradient."""
+
+    default_training = 10_000
+    _actor = ("actor.mu.",)
+
+    def _tuned(self) -> dict[str, Any]:
+        return {**super()._tuned(), "exploration": 0.1, "target_policy_noise": 0.05}

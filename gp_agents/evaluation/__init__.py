@@ -1,0 +1,1 @@
+"""Rollouts, statistics, results, plots and the report."""

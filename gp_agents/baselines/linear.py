@@ -16,7 +16,7 @@ class STR(DualController):
         self, env: Any, *, q: float = 0.0, eta: float | None = None, seed: int | None = None
     ) -> None:
         spec = suitable_spec(env)
-        members = [Member(1.0, 0.0, 0.0, drift) for drift in (0.0, 1e-4, 1e-2)]
+        members = [Member(1.0, 0.0, 0.0, drift=drift) for drift in (0.0, 1e-4, 1e-2)]
         regressor = KernelBank(
             spec.past_size, scaled_noise(spec), persistent=spec.tracked[0], slots=1, members=members
         )

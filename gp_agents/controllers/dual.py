@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gp_agents.models.model import Model
 
 MAX_REGRESSORS = 16
-PROBE = 0.06  # of half the input's range
+PROBE = 0.09  # of half the input's range
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def invert(
         u = _within_limit(problem, grid, ys, target, u, last, limit)
         # The limit must not trap the loop: if it bars the way home, it gives way.
         homeward = _LEAST_PROGRESS * share * (home - here)
-        if (_response(problem, u, lookahead) - here) * homeward < homeward**2:
+        if abs(home - _response(problem, u, lookahead)) > abs(home - here - homeward):
             u = _closest(problem, grid, ys, here + homeward, last)
     first = Problem(form, coefs, blocks, problem.state, timeline, lookahead, 1, output, work, x)
     return u, _response(first, u, 1), _variance(first, u), bound

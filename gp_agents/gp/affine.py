@@ -14,7 +14,7 @@ F, G, MU, NU, C, NOISE = range(6)
 # that y equals one of the regressors, its own last value.
 OFFSET_VARIANCE = 0.02
 SLOPE_VARIANCE = 0.25
-GAIN_VARIANCE = 9.0
+GAIN_VARIANCE = 6.0
 
 UNKNOWN_NOISE = 0.03**2
 LEAST_NOISE = 1e-8

@@ -38,12 +38,12 @@ class Member(NamedTuple):
 
 
 MEMBERS = (
-    Member(1.0, 0.01, 0.2),
-    Member(0.35, 0.13, 0.1),
-    Member(0.3, 0.03, 0.05),
-    Member(0.55, 0.5, 0.35, drift=1e-4),
+    Member(0.8, 0.006, 0.25),
+    Member(0.35, 0.04, 0.05),
+    Member(1.0, 0.8, 3.5),
+    Member(0.45, 0.15, 0.8, drift=7e-5),
 )
-_NOVEL = 1e-3  # the least novelty that earns a basis point
+_NOVEL = 1e-4  # the least novelty that earns a basis point
 _MEMORY = 0.99  # of the evidence for each member, and of its noise estimate
 
 # A member's ledger: its moments at the focus, then these.

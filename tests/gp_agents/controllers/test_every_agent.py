@@ -74,6 +74,19 @@ def test_any_spec_and_any_finite_observations_give_an_input_in_range(make_agent,
         obs = next_obs
 
 
+@pytest.mark.parametrize("name", ["GPMPC", "PID"])
+@pytest.mark.parametrize("size", [0, 1, 1e100])
+def test_the_same_with_several_channels_and_a_delay(name, size):
+    rng, ranges = np.random.default_rng(0), ((0, -1e-3), (1e4, 1e-3))
+    spec = LoopSpec(ranges, ranges, delay=2, u_lags=2, preview=3)
+    options = {"y_limits": ranges, "rate_limit": 1.0} if name == "GPMPC" else {"gains": np.ones(16)}
+    agent, (middle, half) = getattr(gp_agents, name)(spec, seed=0, **options), spec.obs_scale
+    obs = middle
+    for _ in range(40):
+        assert (action := agent.act(obs)) in spec.action_space
+        agent.observe(obs, action, 0.0, obs := middle + size * half * rng.normal(size=len(half)))
+
+
 @pytest.mark.parametrize("fault", [np.nan, 1e4, -6.0])
 def test_a_missing_or_wild_measurement_does_not_wreck_the_loop(agent_name, agent, drive, fault):
     if fault == -6 and agent_name in ("BDRGP.paper", "BDFGP.paper", "PID", "TD3"):

@@ -41,13 +41,9 @@ def test_the_papers_experiment(model):
     assert len(bound) > 30 and all(d.variance <= d.limit * 1.001 for d in bound[:30])
 
 
-@pytest.mark.parametrize("limit", ["auto", 4e-5, 4e-6, lambda y: 4e-6 / (1 + y[0] ** 2)])
+@pytest.mark.parametrize("limit", ["auto", 4e-5, 4e-6, 1e-12, lambda y: 4e-6 / (1 + y[0] ** 2)])
 def test_the_limit_never_traps_the_loop(model, limit):
     assert rms(run(model, max_variance=limit)[0].y[185:] - 0.5) <= 0.02
-
-
-def test_it_returns_even_if_no_input_ever_meets_the_limit(model):
-    assert rms(run(model, max_variance=1e-12)[0].y[192:] - 0.5) <= 0.02
 
 
 def test_it_crosses_from_one_untrained_set_point_to_the_opposite_one(model):

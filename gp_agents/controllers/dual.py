@@ -40,6 +40,8 @@ def _law(moments: Array, reference: float, settings: Array, parts: Array, u: Arr
     """Eq. 27 and 32 in scaled units, in which inputs span [-1, 1] and zero lies at `u_zero`."""
     q, u_zero, eta, fading, tie = settings[0], settings[1], settings[2], settings[3], settings[4]
     f, g, mu, nu = moments[F], moments[G], moments[MU], moments[NU]
+    if g == 0 and eta == 0:  # with no probe and no data, the loop would never start
+        g = 0.3 * np.sign(tie) * np.sqrt(mu)
     cautious = ((reference - f) * g - nu / 2 + q * u_zero) / max(g * g + mu + q, 1e-300)
     cautious = min(max(cautious, -1.0), 1.0)
     if fading:

@@ -175,9 +175,9 @@ class GPIMC(ModelController):
         reference = self.signals.now[spec.past_size + min(tracker.delay, spec.preview - 1)]
         wanted = tracker.y_map[0, j] + tracker.y_map[1, j] * reference - self._mismatch
         lowest, highest = self._trained
-        centre = (lowest + highest) / 2
-        home = centre if (wanted - centre) * (state[j] - centre) < 0 else nan
-        home = wanted if lowest <= wanted <= highest else home
+        centre, nearest = (lowest + highest) / 2, min(max(wanted, lowest), highest)
+        across = (wanted - centre) * (state[j] - centre) < 0
+        home = nearest if across or nearest == wanted else nan
         limit, (u_middle, u_half) = self._limit(model, state), tracker.u_map[:, 0].tolist()
         # The filter starts from the model's own output, so it cannot wind up.
         u, prediction, variance, limited = inverse.invert(

@@ -114,6 +114,7 @@ def test_the_probe_fades_and_returns_on_surprise():
     assert probes[50:75].max() < probes[0] / 20 < probes[75:85].max()
     cautious = rollout(env, BDRGP(env, eta=0, seed=0), 0, decisions=True)
     assert not any(decision.probe for decision in cautious.decisions)
+    assert cautious.errors[40:75].mean() < 0.01
 
 
 @pytest.mark.parametrize(

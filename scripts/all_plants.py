@@ -27,7 +27,7 @@ def main(folder: Path) -> None:
     for agent in AGENTS:
         rows = [summary.loc[agent, env] for env in TEXTBOOK + PROCESS]
         cells = [
-            f"{row.failures} failed"
+            f"{row.failures:.0f} failed"
             if row.failures
             else f"{row.j1 if agent == 'oracle' else row.times_oracle:.3g}"
             for row in rows

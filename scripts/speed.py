@@ -2,6 +2,7 @@
 
 from timing import heading, seconds, stepper, versus  # isort: skip
 
+from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
@@ -92,11 +93,13 @@ def environments() -> None:
 
 
 def parallel() -> None:
-    times = [
-        seconds(lambda n=n: gp_agents.evaluate("bd-fgp", "GPLag-v0", runs=600, jobs=n), repeats=1)  # type: ignore[misc]
-        for n in (2, 1)
-    ]
-    versus("600 runs of BD-FGP, 2 jobs", times[0], "1 job", times[1], "1.7")
+    """Starting the workers is included."""
+    times = []
+    for jobs in (2, 1):
+        start = perf_counter()
+        gp_agents.evaluate("bd-fgp", "GPLag-v0", runs=1000, jobs=jobs, progress=False)
+        times.append(perf_counter() - start)
+    versus("1,000 runs of BD-FGP, 2 jobs", times[0], "1 job", times[1], "1.7")
 
 
 if __name__ == "__main__":

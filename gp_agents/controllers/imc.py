@@ -20,7 +20,9 @@ from gp_envs.checks import Array, non_negative, positive
 from gp_envs.env import spec_of
 
 Limit = float | Literal["auto"] | Callable[[Array], float] | None
-_AUTO_LIMIT = 10.0  # times the greatest variance over the training data
+# "auto" is this many times the greatest variance over the training data. The default model has a
+# linear part, so it can be trusted further out than the published one.
+_AUTO_LIMIT, _PUBLISHED_AUTO_LIMIT = 10.0, 1.5
 _MISMATCH_SAMPLES = 4.0  # the mismatch filter's least time constant, unless `filter_time` is set
 
 
@@ -135,7 +137,8 @@ class GPIMC(ModelController):
         self._smoothing = exp(-1 / max(samples, _MISMATCH_SAMPLES)) * (self.filter_time is None)
         self._weights, self._coefs = tracker.weights.copy(), tracker.coefs.copy()
         self._trained = (model.anchors[:, j].min(), model.anchors[:, j].max())
-        self._auto_limit = _AUTO_LIMIT * float(model.tabulate(model.anchors)[1][:, j].max())
+        factor = _PUBLISHED_AUTO_LIMIT if self._published else _AUTO_LIMIT
+        self._auto_limit = factor * float(model.tabulate(model.anchors)[1][:, j].max())
         self._x, self._mismatch = np.zeros(model.anchors.shape[1]), 0.0
 
     def _safe_lookahead(self, local: inverse.Linearisation, pole: float) -> int:

@@ -13,7 +13,7 @@ from gp_envs.spec import LoopSpec
 
 _SPARE_SLOTS = 12
 _MOST_SLOTS = 64  # beyond this, a new basis point replaces an old one
-_NOVEL = 1e-4
+_NOVEL = 0.1  # of the noise variance
 _SETTLING = 30.0  # samples in which the offset takes up a small disturbance, at the slowest
 _LEAST_NOISE = 1e-8
 _NO_BLOCKS = np.zeros((0, 0, 0))
@@ -76,8 +76,9 @@ def _spread(
 
 @compiled
 def _grow(
-    form: Form, recency: Array, weights: Array, cov: Array, lagged: int, coefs: Array, x: Array
-) -> None:
+    form: Form, recency: Array, weights: Array, cov: Array, lagged: int, coefs: Array, x: Array,
+    noise: Array,
+) -> None:  # fmt: skip
     """Make x a basis point of each output for which it is novel enough."""
     work, outputs = workspace(form), len(coefs)
     evaluate(form, coefs, x, work)
@@ -87,7 +88,9 @@ def _grow(
         joint[lagged + i] = weights[i]
     for j in range(outputs):
         whitener, features = form.whiteners[j], work.terms[j, 1 + len(x) :]
-        slot = basis.slot_for(whitener, recency[j], work.kernel[j], work.novelty[j], _NOVEL)
+        # What the basis misses cannot be learnt, so it must stay well below the noise.
+        needed = max(_NOVEL * (noise[PROCESS, j] + noise[SENSOR, j]) / form.amplitudes[j], 1e-9)
+        slot = basis.slot_for(whitener, recency[j], work.kernel[j], work.novelty[j], needed)
         if slot >= 0:
             if whitener[:, slot].any():
                 mirror, first = basis.evict(whitener, slot), lagged + (1 + len(x)) * outputs + j
@@ -194,7 +197,8 @@ class Tracker:
         x[:lagged] = self.state
         load_inputs(x, lagged, timeline, len(self.inputs) - self.delay)
         if self.adapt and self._recency.size:
-            _grow(form, self._recency, self.weights.ravel(), self.cov, lagged, self.coefs, x)
+            flat = self.weights.ravel()
+            _grow(form, self._recency, flat, self.cov, lagged, self.coefs, x, self.noise)
             self.coefs = equation.coefficients(form, self.weights)
         work = workspace(form)
         filtering.advance(form, self.coefs, self._blocks, self.noise, x, lagged, self.cov, work)

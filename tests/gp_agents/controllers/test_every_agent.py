@@ -83,7 +83,8 @@ def test_the_same_with_several_channels_and_a_delay(name, size):
     agent, (middle, half) = getattr(gp_agents, name)(spec, seed=0, **options), spec.obs_scale
     obs = middle
     for _ in range(40):
-        assert (action := agent.act(obs)) in spec.action_space
+        action = agent.act(obs)
+        assert action in spec.action_space
         agent.observe(obs, action, 0.0, obs := middle + size * half * rng.normal(size=len(half)))
 
 

@@ -83,7 +83,8 @@ class GPIMC(ModelController):
     ) -> Self:
         """The published algorithm: an exact one-step GP, always parallel, inverted over one step.
 
-        It trains on the middle quarter of the input's range unless `excitation` is given.
+        It trains on the middle quarter of the input's range unless `excitation` is given, and
+        its "auto" limit is 1.5 times the greatest variance over the training data.
         """
         middle, half = spec_of(env).u_scale
         excitation = excitation or (middle - half / 4, middle + half / 4)
@@ -142,19 +143,16 @@ class GPIMC(ModelController):
         self._x, self._mismatch = np.zeros(model.anchors.shape[1]), 0.0
 
     def _safe_lookahead(self, local: inverse.Linearisation, pole: float) -> int:
-        if self._self_started and self._published:
-            return 1  # its first rough models say little about the plant's zeros
         unstable = np.median(np.abs(local.closed_loop(1, pole)).max(axis=1)) > 1
         lookahead = 1 if self._published else local.lookahead(pole)
         problem = "the model's inverse is unstable (it is non-minimum phase)"
-        if unstable and lookahead in (1, None) and not self._self_started:
-            raise UnsuitablePlant(f"{problem}, so GPIMC cannot control it: use GPMPC")
         if unstable:
-            warnings.warn(
-                f"{problem}, so GPIMC holds its input over several samples instead of inverting "
-                "it; GPMPC handles such plants better",
-                stacklevel=2,
-            )
+            cured = lookahead not in (1, None)
+            # A self-started agent is mid-loop on a rough model, so it warns and goes on.
+            if not (cured or self._self_started):
+                raise UnsuitablePlant(f"{problem}, so GPIMC cannot control it: use GPMPC")
+            outcome = "holds its input over several samples" if cured else "may lose the plant"
+            warnings.warn(f"{problem}, so GPIMC {outcome}; GPMPC handles such plants", stacklevel=2)
         return lookahead or 1
 
     def _restart(self, tracker: Tracker) -> None:

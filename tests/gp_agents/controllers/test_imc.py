@@ -98,6 +98,8 @@ def test_an_unstable_inverse_is_never_used_silently(open_loop):
     with pytest.warns(UserWarning, match="GPMPC"):
         agent = GPIMC(spec, model=model)
     assert agent.lookahead > 1 and rms(rollout(env, agent, 0).y[-20:] + 1) < 0.05
+    with pytest.warns(UserWarning, match="may lose the plant; GPMPC"):
+        rollout(env, GPIMC.paper(spec, seed=0), 0)
 
 
 def test_a_plant_that_is_not_affine(trained):

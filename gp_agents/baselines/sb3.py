@@ -29,7 +29,7 @@ class VecEnvAdapter(VecEnv):
 
     def __init__(self, env: TrackingVectorEnv) -> None:
         self.env, self._spec = env, env.loop_spec
-        size = len(self._features(self._spec.obs_scale[0]))
+        size = len(self.features(self._spec.obs_scale[0]))
         super().__init__(
             env.num_envs,
             spaces.Box(-np.inf, np.inf, (size,), np.float32),
@@ -37,21 +37,26 @@ class VecEnvAdapter(VecEnv):
         )
         self._unit = np.sum(self._spec.y_scale[1, list(self._spec.tracked)] ** 2)
 
-    def _features(self, obs: Array) -> Any:
+    def features(self, obs: Array) -> Any:
+        """What a model trained here sees of an observation, or of a row of them a lane."""
         middle, half = self._spec.obs_scale
         return features(self._spec, np.clip((obs - middle) / half, -CLIP, CLIP)).astype(np.float32)
+
+    def physical(self, actions: Any) -> Array:
+        """The plant's inputs for a model's actions in [-1, 1]."""
+        return self._spec.u_scale[0] + self._spec.u_scale[1] * actions
 
     def reset(self) -> Any:
         obs, _ = self.env.reset(seed=self._seeds[0])
         self._reset_seeds()
-        return self._features(obs)
+        return self.features(obs)
 
     def step_async(self, actions: Any) -> None:
-        self._actions = self._spec.u_scale[0] + self._spec.u_scale[1] * actions
+        self._actions = self.physical(actions)
 
     def step_wait(self) -> Any:
         obs, reward, terminated, truncated, _ = self.env.step(self._actions)
-        done, seen = terminated | truncated, self._features(obs)
+        done, seen = terminated | truncated, self.features(obs)
         infos: list[dict[str, Any]] = [{} for _ in done]
         if done.any():
             for lane in np.flatnonzero(done):
@@ -59,7 +64,7 @@ class VecEnvAdapter(VecEnv):
                     "terminal_observation": seen[lane],
                     "TimeLimit.truncated": truncated[lane],
                 }
-            seen = self._features(self.env.reset(options={"reset_mask": done})[0])
+            seen = self.features(self.env.reset(options={"reset_mask": done})[0])
         # Near the reference a squared error is too flat to learn from, so train on its root.
         return seen, -np.sqrt(np.minimum(-reward / self._unit, CLIP**2)), done, infos
 

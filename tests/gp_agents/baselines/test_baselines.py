@@ -52,7 +52,7 @@ def test_reinforcement_learning_learns(name, samples, tmp_path):
     np.testing.assert_array_equal(np.hstack(agent.statistics), statistics)
 
     trainer, obs = agent._trainer, np.array([0.4, -0.7])
-    seen = trainer.normalised.normalize_obs(trainer.normalised.venv._features(obs))
+    seen = trainer.normalised.normalize_obs(trainer.normalised.venv.features(obs))
     theirs = 2 * trainer.model.predict(seen, deterministic=True)[0]
     np.testing.assert_allclose(agent.act(obs), theirs, atol=1e-5)
 

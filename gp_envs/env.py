@@ -12,6 +12,7 @@ from gp_envs.plants import BUILT_IN
 from gp_envs.plants.base import Plant
 from gp_envs.spec import LoopSpec
 from gp_envs.task import Task
+from gp_envs.wrappers import check_wrappers
 
 if TYPE_CHECKING:
     from gp_envs.rendering import Renderer
@@ -81,6 +82,11 @@ class TrackingEnv(gym.Env[Array, Array]):
             info,
         )
 
+    @property
+    def diverged(self) -> bool:
+        """Whether the episode has ended because an output diverged."""
+        return self.lanes.counters.item(STATUS) == DIVERGED
+
     def _record(self) -> None:
         assert self._renderer is not None
         lanes = self.lanes
@@ -99,11 +105,12 @@ class TrackingEnv(gym.Env[Array, Array]):
 
 
 def spec_of(source: Any) -> LoopSpec:
-    """The `LoopSpec` of an environment, or the spec itself."""
+    """The `LoopSpec` of an environment, or the spec itself. Wrappers must leave it true."""
     spec = getattr(getattr(source, "unwrapped", source), "loop_spec", source)
     if not isinstance(spec, LoopSpec):
         raise TypeError(
             f"expected a LoopSpec or a gp_envs environment, got {type(source).__name__}; "
             "gp_envs.from_gymnasium wraps other environments"
         )
+    check_wrappers(source, spec)
     return spec

@@ -1,31 +1,14 @@
 """PPO, SAC and TD3 from Stable-Baselines3, behind `act`, `observe` and `learn`."""
 
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gp_agents.baselines.features import CLIP, features
+from gp_agents.baselines.rl_settings import ACTIVATIONS, checked, has_schedule, merged
 from gp_agents.controllers.agent import Agent
-from gp_agents.extras import require
 from gp_envs.checks import Array
-from gp_envs.spec import LoopSpec
-
-CLIP = 10.0  # normalised features are kept within this many deviations
-
-
-@cache
-def _previewed(spec: LoopSpec) -> tuple[Any, Any]:
-    """Columns of some coming references, ever further apart, and of their outputs."""
-    ahead = np.unique(np.geomspace(1, spec.preview, 8).round().astype(int)) - 1
-    columns = spec.past_size + spec.n_tracked * ahead[:, None] + np.arange(spec.n_tracked)
-    return columns.ravel(), np.tile(spec.tracked, len(ahead))
-
-
-def features(spec: LoopSpec, scaled: Array) -> Array:
-    """The past, the next reference, and previewed references less the present output."""
-    references, outputs = _previewed(spec)
-    errors = scaled[..., references] - scaled[..., outputs]
-    return np.concatenate([scaled[..., : spec.past_size + spec.n_tracked], errors], axis=-1)
 
 
 class RLAgent(Agent):
@@ -38,8 +21,10 @@ class RLAgent(Agent):
         settings: Arguments for the Stable-Baselines3 algorithm, in place of ours. Also "lanes",
             the parallel copies of the plant, "half_rate_after", the updates after which the
             learning rate has halved, and for TD3 "exploration", the deviation of its noise.
+            One that `act` or the sample count could not follow is refused.
     """
 
+    _algorithm: str  # its name in Stable-Baselines3
     _actor: tuple[str, ...]  # prefixes of the actor's layers among the policy's weights
     _squashed = True
     learns_in_stages = True
@@ -48,19 +33,22 @@ class RLAgent(Agent):
         self, env: Any, *, settings: dict[str, Any] | None = None, seed: int | None = None
     ) -> None:
         super().__init__(env, seed=seed)
-        require("stable_baselines3", "rl")
         # One-step tasks need little foresight, and learn far faster without it.
         gamma = max(1 - 1.5 / self.spec.preview, 0.1)
-        self.settings = {"gamma": gamma, **self._tuned(), **(settings or {})}
+        tuned = {"gamma": gamma, **self._tuned()}
+        self.settings = checked(self._algorithm, merged(tuned, settings or {}))
+        if has_schedule(self.settings):
+            self.learns_in_stages = False  # a schedule runs out within each call of `learn`
         self.weights: dict[str, Array] = {}
         size = len(features(self.spec, self.signals.now))
         self.statistics = (np.zeros(size), np.ones(size), 1e-4)  # mean, variance and count
-        self._layers: list[tuple[Array, Array]] = []
         self._trainer: Any = None
         self._compile()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_trainer": None}
+        state = {**vars(self), "_trainer": None}
+        state.pop("_layers", None)
+        return state
 
     def _tuned(self) -> dict[str, Any]:
         return {
@@ -79,10 +67,18 @@ class RLAgent(Agent):
 
         self._check_training(env, steps)
         if self._trainer is None or self._trainer.env is not env:
-            self._trainer = Trainer(type(self).__name__, self, env)
+            self.settings = checked(self._algorithm, self.settings)
+            seed = int(self.rng.integers(2**31))
+            self._trainer = Trainer(self._algorithm, self.settings, env, self.spec, seed)
+            self._trainer.restore(self.weights, self.statistics)
         self._trainer.train(steps, int(self.rng.integers(2**31)))
         self.weights, self.statistics = self._trainer.weights(), self._trainer.statistics()
-        self._layers = [
+        vars(self).pop("_layers", None)
+
+    @cached_property
+    def _layers(self) -> list[tuple[Array, Array]]:
+        """The weight and bias of each of the actor's layers, read from `weights`."""
+        return [
             (weight.astype(np.float64), self.weights[name.removesuffix("weight") + "bias"])
             for prefix in self._actor
             for name, weight in self.weights.items()
@@ -96,16 +92,21 @@ class RLAgent(Agent):
         x = np.clip(
             (features(self.spec, self.signals.now) - mean) / np.sqrt(variance + 1e-8), -CLIP, CLIP
         )
+        policy = self.settings["policy_kwargs"]
+        activation = ACTIVATIONS[policy.get("activation_fn", "ReLU")]
         for weight, bias in self._layers[:-1]:
-            x = np.maximum(weight @ x + bias, 0.0)
+            x = activation(weight @ x + bias)
         x = self._layers[-1][0] @ x + self._layers[-1][1]
-        return np.tanh(x) if self._squashed else x
+        if self.settings.get("use_sde") and policy.get("clip_mean", 0) > 0:
+            x = np.clip(x, -policy["clip_mean"], policy["clip_mean"])
+        return np.tanh(x) if policy.get("squash_output", self._squashed) else x
 
 
 class PPO(RLAgent):
     """Proximal policy optimisation."""
 
     default_training = 100_000
+    _algorithm = "PPO"
     _actor, _squashed = ("mlp_extractor.policy_net.", "action_net."), False
 
     def _tuned(self) -> dict[str, Any]:
@@ -124,6 +125,7 @@ class SAC(RLAgent):
     """Soft actor-critic."""
 
     default_training = 10_000
+    _algorithm = "SAC"
     _actor = ("actor.latent_pi.", "actor.mu.")
 
     def _tuned(self) -> dict[str, Any]:
@@ -134,6 +136,7 @@ class TD3(RLAgent):
     """Twin delayed deep deterministic policy gradient."""
 
     default_training = 10_000
+    _algorithm = "TD3"
     _actor = ("actor.mu.",)
 
     def _tuned(self) -> dict[str, Any]:

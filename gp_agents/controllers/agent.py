@@ -12,6 +12,7 @@ from gp_agents.storage import Storable
 from gp_envs.checks import Array, whole
 from gp_envs.env import spec_of
 from gp_envs.spec import LoopSpec
+from gp_envs.wrappers import check_wrappers
 
 MAX_TRAINING_SAMPLES = 100_000_000
 UNMODELLED = 0.25**2  # the variance expected of an output that no model predicts
@@ -92,6 +93,7 @@ class Agent(Storable, ABC):
 
     def _check_training(self, env: Any, steps: int) -> None:
         whole("steps", steps, 0, MAX_TRAINING_SAMPLES)
+        check_wrappers(env, self.spec)
         shapes = (self.spec.obs_size,), (self.spec.n_u,)
         if (env.observation_space.shape, env.action_space.shape) != shapes:
             raise ValueError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from gp_envs.checks import Array
 from gp_envs.env import spec_of
+from gp_envs.wrappers import time_limit
 
 SETTLED_FROM = 15  # the m of J_m
 
@@ -40,8 +41,12 @@ def cause(error: BaseException) -> str:
 
 
 def rollout(env: Any, agent: Any, seed: int, *, decisions: bool = False) -> Episode:
-    """Run one episode. An exception or a diverging output ends it, and is recorded."""
+    """Run one episode. An exception or a diverging output ends it, and is recorded.
+
+    A wrapper that truncates the episode shortens it; one that terminates it fails it.
+    """
     spec, steps = spec_of(env), env.unwrapped.task.steps
+    steps = min(steps, time_limit(env) or steps)
     obs, _ = env.reset(seed=seed)
     seen, applied, seconds, made, failure = [obs.copy()], [], [], [], ""
     try:
@@ -51,18 +56,22 @@ def rollout(env: Any, agent: Any, seed: int, *, decisions: bool = False) -> Epis
             start = perf_counter()
             action = agent.act(obs)
             acted = perf_counter()
-            next_obs, reward, terminated, _, info = env.step(action)
+            next_obs, reward, terminated, truncated, _ = env.step(action)
             if terminated:
-                failure = "diverged"
+                failure = "diverged" if env.unwrapped.diverged else "terminated by a wrapper"
                 break
             if decisions:
                 made.append(agent.decision)
             seen.append(next_obs.copy())  # copies, so that no agent can alter its score
-            applied.append(info["applied_action"].tolist())
+            action = env.unwrapped.lanes.action[0].copy()  # a wrapper may drop it from the info
+            applied.append(action.tolist())
             stepped = perf_counter()
-            agent.observe(obs, info["applied_action"], reward, next_obs)
+            agent.observe(obs, action, reward, next_obs)
             seconds.append(perf_counter() - stepped + acted - start)
             obs = next_obs
+            if truncated:
+                steps = len(applied)
+                break
     except (Exception, SystemExit) as error:
         failure = cause(error)
     observations = np.array(seen)

@@ -22,7 +22,7 @@ _HOMES = {
     "identify": "models.identification",
     "identify_arx": "models.identification",
     "identify_exact": "models.identification",
-    "read_log": "models.reading",
+    "read_log": "logs.reading",
     "validate": "models.validation",
     "Results": "evaluation.results",
     "evaluate": "evaluation.harness",
@@ -50,11 +50,11 @@ if TYPE_CHECKING:
     from gp_agents.evaluation.reproduction import reproduce as reproduce
     from gp_agents.evaluation.results import Results as Results
     from gp_agents.evaluation.rollout import rollout as rollout
+    from gp_agents.logs.reading import read_log as read_log
     from gp_agents.models.identification import identify as identify
     from gp_agents.models.identification import identify_arx as identify_arx
     from gp_agents.models.identification import identify_exact as identify_exact
     from gp_agents.models.model import Model as Model
-    from gp_agents.models.reading import read_log as read_log
     from gp_agents.models.validation import validate as validate
     from gp_agents.storage import load as load
 

@@ -8,7 +8,7 @@ import pytest
 import gp_agents
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["gp", "models", "controllers", "baselines", "evaluation", "cli"]
+LAYERS = ["logs", "gp", "models", "controllers", "baselines", "evaluation", "cli"]
 SOURCES = [path.relative_to(ROOT) for path in sorted(ROOT.glob("gp_*/**/*.py"))]
 
 

@@ -1,5 +1,7 @@
 """The gp-control command. It parses and calls; each subcommand imports what it needs."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -11,6 +13,12 @@ from gp_agents.extras import MissingExtra
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # A terminal may lack a symbol of ours or a letter of the user's; stderr escapes already.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,20 +1,21 @@
 """The command that identifies a model from a log."""
 
 import sys
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_COLUMN = "A column's name, or its number from 1; repeat for more."
 
 
 @click.command()
 @click.argument("log", type=_FILE)
-@click.option("--input", "inputs", multiple=True, required=True, help="A column; repeat for more.")
-@click.option(
-    "--output", "outputs", multiple=True, required=True, help="A column; repeat for more."
-)
+@click.option("--input", "inputs", multiple=True, required=True, help=_COLUMN)
+@click.option("--output", "outputs", multiple=True, required=True, help=_COLUMN)
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -22,24 +23,35 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--force", is_flag=True, help="Replace those files if they exist.")
 @click.option("--time", help="The time column, if its name does not give it away.")
+@click.option(
+    "--no-clock", is_flag=True, help="Take the rows as evenly spaced, whatever the times."
+)
+@click.option(
+    "--encoding", help="Of text that is neither Unicode nor Windows-1252, such as cp1251."
+)
+@click.option("--sheet", help="The sheet of a workbook, if several hold the columns.")
 @click.option("--validate", type=_FILE, help="A second log; else the last quarter is held back.")
 @click.option("--validate-input", multiple=True, help="Validation columns, if named otherwise.")
 @click.option("--validate-output", multiple=True)
+@click.option("--validate-sheet", help="The validation sheet, if it is another.")
 @click.option("--y-lags", type=int, help="Past outputs; chosen if not given, as are the next two.")
 @click.option("--u-lags", type=int, help="Past inputs before the newest that acts.")
 @click.option("--delay", type=int, help="Dead time in samples.")
 @click.option("--dt", type=float, help="Sample time, in place of the time column's.")
 def fit(
     log: Path, inputs: tuple[str, ...], outputs: tuple[str, ...], out: Path | None, force: bool,
-    time: str | None, validate: Path | None, validate_input: tuple[str, ...],
-    validate_output: tuple[str, ...], **options: Any,
+    time: str | None, no_clock: bool, encoding: str | None, sheet: str | None,
+    validate: Path | None, validate_input: tuple[str, ...], validate_output: tuple[str, ...],
+    validate_sheet: str | None, **options: Any,
 ) -> None:  # fmt: skip
-    """Identify a model from a CSV log, and validate it beside linear ARX."""
+    """Identify a model from a log (CSV, .xlsx, .mat, .gz), and validate it beside linear ARX."""
     from gp_agents.evaluation import tables
-    from gp_agents.models.reading import read_log
+    from gp_agents.logs.reading import read_log
     from gp_agents.models.workflow import fit_and_validate
     from gp_agents.storage import atomic_write
 
+    if time and no_clock:
+        raise click.UsageError("give --time or --no-clock, not both")
     targets = [out, out.with_name(f"{out.stem}-validation.png")] if out else []
     for target in targets:
         if not target.parent.is_dir():
@@ -48,11 +60,20 @@ def fit(
             raise click.ClickException(f"{target} is a log: choose another --out")
         if target.exists() and not force:
             raise click.ClickException(f"{target} exists: choose another --out, or add --force")
-    data, test = read_log(log, inputs, outputs, time=time), None
-    if validate or validate_input or validate_output:
-        test = read_log(
-            validate or log, validate_input or inputs, validate_output or outputs, time=time
+
+    def read(title: str, path: Path, u: Sequence[str], y: Sequence[str], sheet: str | None) -> Any:
+        click.echo(f"{title}: {path}")
+        found = read_log(
+            path, u, y, time=False if no_clock else time, encoding=encoding, sheet=sheet
         )
+        click.echo(textwrap.indent(found.summary(options["dt"]), "  "))
+        return found
+
+    data, test = read("Log", log, inputs, outputs, sheet), None
+    if validate or validate_input or validate_output or validate_sheet:
+        columns = validate_input or inputs, validate_output or outputs
+        page = validate_sheet or (None if validate else sheet)
+        test = read("Validation", validate or log, *columns, page)
     model, validation = fit_and_validate(data, test, progress=sys.stderr.isatty(), **options)
     click.echo(model)
     click.echo(tables.render(tables.validation(validation.table()), "text"), nl=False)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gp_agents.logs.log import PlantLog
 from gp_agents.models.identification import identify, identify_arx
 from gp_agents.models.model import Model
-from gp_agents.models.reading import PlantLog
 from gp_agents.models.validation import Validation, validate
 
 HELD_BACK = 0.25

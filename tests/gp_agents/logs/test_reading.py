@@ -30,6 +30,12 @@ def stamped(*stamps, header="Timestamp"):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.upper(),
+        CLEAN + "Total,0,33.75\n",
+        CLEAN + "End of log\n",
+        CLEAN + "\0\0\0",
+        "# " + CLEAN,
+        "# " + CLEAN.replace(",", " "),
+        CLEAN.replace("\n2,", "\n# paused\n2,"),
         CLEAN.replace("y\n", "y\ns,%,m3/h\n"),
         "\ufeff" + CLEAN,
         "Rig 4, step test; morning\n\n" + CLEAN,
@@ -57,6 +63,17 @@ def test_empty_cells_and_jumps_in_time_are_gaps(tmp_path):
     np.testing.assert_array_equal(log.y[:, 0], [10.25, 11.5, 12, np.nan, np.nan, 13, np.nan])
 
 
+@pytest.mark.parametrize("text", ['u,y\n1,"1,234.5"\n2,"2,000"\n', "u;y\n1;1.234,5\n2;2 000\n"])
+def test_thousands_separators_beside_a_decimal_mark(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text).y[:, 0], [1234.5, 2000])
+
+
+def test_files_joined_with_their_headers_are_runs(tmp_path):
+    log = read(tmp_path, CLEAN + CLEAN)
+    assert (log.runs, log.gaps, log.status_cells) == (2, 0, 0)
+    np.testing.assert_array_equal(log.y[:, 0], [10.25, 11.5, 12, np.nan, 10.25, 11.5, 12])
+
+
 def test_a_temperature_called_t_is_not_a_clock(tmp_path):
     assert read(tmp_path, "T,u,y\n20,1,2\n19,2,3\n21,3,4\n").dt is None
 
@@ -71,6 +88,9 @@ def test_a_temperature_called_t_is_not_a_clock(tmp_path):
         ("u;y\n1;1,234\n2;2,345\n", "column 'y', row 2.*thousands"),
         ("u,y\n1,5,2,5\n2,5,3,5\n", "row 2 has 4 values"),
         ("u,y,y\n1,2,3\n2,3,4\n", "2 columns are named 'y'"),
+        (CLEAN.replace("11.5", "11.5 V"), "row 3: '11.5 V' is not a number"),
+        ("t (s) u y z\n0 1 2 3\n1 2 3 4\n", "quote the names"),
+        ('u,y,note\n1,2,\n2,3,\n3,4,"oops\n4,5,\n', "row 4 opens a quotation"),
         ("u,y\n", "too few rows"),
         ("", "empty"),
     ],

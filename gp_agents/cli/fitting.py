@@ -4,9 +4,12 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from gp_agents.logs.log import PlantLog
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _COLUMN = "A column's name, or its number from 1; repeat for more."
@@ -61,7 +64,9 @@ def fit(
         if target.exists() and not force:
             raise click.ClickException(f"{target} exists: choose another --out, or add --force")
 
-    def read(title: str, path: Path, u: Sequence[str], y: Sequence[str], sheet: str | None) -> Any:
+    def read(
+        title: str, path: Path, u: Sequence[str], y: Sequence[str], sheet: str | None
+    ) -> "PlantLog":
         click.echo(f"{title}: {path}")
         found = read_log(
             path, u, y, time=False if no_clock else time, encoding=encoding, sheet=sheet

@@ -13,7 +13,8 @@ _TIME_WORDS = {"time", "timestamp", "datetime", "elapsed", "clock", "epoch", "up
 _TIME_WORDS |= {"zeit", "uhrzeit", "zeitstempel", "heure", "tiempo", "hora", "tempo", "tijd", "tid"}
 _DATE_WORDS = {"date", "datum", "fecha"}
 _QUALIFIERS = {"stamp", "utc", "local", "unix", "relative", "in", "of"}
-_AMBIGUOUS = {"t", "ts", "dt", "temps", "tout"}  # as likely to be temperatures
+_CLOCK_WORDS = _TIME_WORDS | _DATE_WORDS | {"millis", "milliseconds", "seconds", "minutes", "hours"}
+_AMBIGUOUS = {"t", "ts", "dt", "temps", "tout", "ms", "sec", "secs", "min"}  # or temperatures, say
 _UNITS = {
     "ns": "ns nanoseconds",
     "µs": "us μs usec micros microseconds",
@@ -60,31 +61,39 @@ def _label(table: Table, position: int) -> str:
     return f"{table.names[position]} {table.units[position] if table.units else ''}"
 
 
+def _is_clock_name(name: str) -> bool:
+    """Whether a name can mean nothing else, as `Elapsed time (s)` and `seconds` cannot."""
+    subject = set(_words(re.split(r"[(\[/]", name)[0])) - _QUALIFIERS
+    return bool(subject & _CLOCK_WORDS) and subject <= _CLOCK_WORDS | set(_UNIT_OF)
+
+
+def _may_be_clock_name(label: str) -> bool:
+    words = set(_words(label))
+    return bool(words & _CLOCK_WORDS) or (
+        bool(words & _AMBIGUOUS) and words <= _AMBIGUOUS | set(_UNIT_OF) | _QUALIFIERS
+    )
+
+
 def candidates(table: Table, signals: list[int], time: str | None) -> list[Candidate]:
-    """The columns that their name or their look suggests, the likeliest first."""
-    named = None if time is None else table.position(time)
-    certain, possible = [], []
-    for i in range(len(table.names)):
-        if i in signals and i != named:
-            continue
-        label = _label(table, i)
-        words = set(_words(label))
-        subject = set(_words(re.split(r"[(\[/]", table.names[i])[0])) - set(_UNIT_OF) - _QUALIFIERS
-        telling = words & (_TIME_WORDS | _DATE_WORDS)
-        if i == named or (subject and subject <= _TIME_WORDS | _DATE_WORDS):
-            certain.append(Candidate(table.column(i), label, certain=True))
-        elif (
-            telling
-            or (words and words <= _AMBIGUOUS | set(_UNIT_OF) | _QUALIFIERS)
-            or (i == 0 and not table.has_header)
-            or (i in (0, len(table.names) - 1) and _holds_stamps(table.column(i)))
-        ):
-            possible.append(Candidate(table.column(i), label, certain=False))
-    dates = [c for c in certain + possible if set(c.words) & _DATE_WORDS and not _has_time(c.cells)]
-    if named is not None:
-        certain, possible = [c for c in certain if c.cells.name == table.column(named).name], []
-    certain.sort(key=lambda candidate: not set(candidate.words) & _TIME_WORDS)
-    return [_with_date(c, dates[0]) if dates else c for c in certain + possible]
+    """The column that `time` gives; else those that name or look suggest, the likeliest first."""
+
+    def candidate(i: int, certain: bool = False) -> Candidate:
+        return Candidate(table.column(i), _label(table, i), certain)
+
+    free = [i for i in range(len(table.names)) if i not in signals]
+    found = [candidate(i, certain=True) for i in free if _is_clock_name(table.names[i])]
+    found.sort(key=lambda c: not set(c.words) & _TIME_WORDS)
+    dates = [c for c in found if set(c.words) & _DATE_WORDS and not _has_time(c.cells)]
+    if time is not None:
+        found = [candidate(table.position(time), certain=True)]
+    else:
+        rest = [i for i in free if not _is_clock_name(table.names[i])]
+        if not found:
+            found = [c for c in map(candidate, rest) if _holds_stamps(c.cells)]
+        found += [candidate(i) for i in rest if _may_be_clock_name(_label(table, i))]
+        if not table.has_header and 0 in rest:
+            found.append(candidate(0))
+    return [_with_date(c, dates[0]) if dates else c for c in found]
 
 
 def _holds_stamps(cells: pd.Series) -> bool:
@@ -106,7 +115,7 @@ def _with_date(time: Candidate, date: Candidate) -> Candidate:
 
 
 def choose_clock(found: list[Candidate], decimal_comma: bool) -> Clock | None:
-    """The first that runs like a clock; else a sample time given once; else one that must be."""
+    """The first that runs like a clock; else the first that must be one, or gives a sample time."""
     clocks = []
     for candidate in found:
         clocks.append(clock := candidate.read(decimal_comma))
@@ -114,9 +123,8 @@ def choose_clock(found: list[Candidate], decimal_comma: bool) -> Clock | None:
         if (steps > 0).mean() >= _RISING or (clock.times.dated and (steps < 0).mean() >= _RISING):
             return clock
     for candidate, clock in zip(found, clocks, strict=True):
-        if is_sample_time(clock):
-            return clock
-        if candidate.certain or (clock.times.form != "numbers" and clock.times.values.count()):
+        stamped = clock.times.form != "numbers" and clock.times.values.notna().mean() > 0.5
+        if candidate.certain or stamped or is_sample_time(clock):
             return clock
     return None
 

@@ -18,6 +18,8 @@ def text_table(text: str, wanted: list[str]) -> Table:
     """The table in a file's text. A last line that was cut short is left out."""
     # A logger that loses power may leave its file padded with zero bytes.
     text = text.lstrip("\ufeff").rstrip("\0")
+    if "\0" in text[:2]:
+        raise ValueError("the log holds zero bytes: if it is text, give its encoding, as utf-16-le")
     separator = _separator(text, wanted)
     rows = _rows(text, separator)
     if not rows:

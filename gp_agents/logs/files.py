@@ -21,7 +21,7 @@ from gp_agents.logs.header import TOP_ROWS, Rows, names_found, table_of
 from gp_agents.logs.table import Table, check_length
 
 # Given every encoding to choose from, the library takes a lone ° for Cyrillic or Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .ods, .zip and .xls files begin
 _WIDEST_MATRIX = 1000  # one that is larger both ways is an image or a grid, not channels
@@ -66,9 +66,11 @@ def _decoded(path: Path, content: bytes, encoding: str | None) -> str:
     except LookupError:
         raise ValueError(f"there is no encoding {encoding!r}") from None
     # A table is not prose, so no amount of symbols counts against an encoding.
-    text = charset_normalizer.from_bytes(
+    readings = charset_normalizer.from_bytes(
         content, cp_isolation=allowed, threshold=np.inf, enable_fallback=False
-    ).best()
+    )
+    # Nearly any bytes are valid Windows-1252, so it ranks last.
+    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None:
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise ValueError(f"{path} is not text in {expected}: give its encoding, or save it as CSV")

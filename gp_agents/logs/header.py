@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from statistics import median_low
 
 import pandas as pd
 
@@ -36,6 +37,7 @@ def _header_row(top: Rows, wanted: list[str]) -> int | None:
         return next(number for number, row in top.items() if row == top[best])
     start = _data_start(top)
     above = [number for number in top if start is None or number < start]
+    above = [number for number in above if not any(map(is_datum, top[number]))]
     widest = max(above, key=lambda number: _width(top[number]), default=None)
     if widest is None or (start is not None and _width(top[widest]) < _width(top[start])):
         return None
@@ -43,8 +45,10 @@ def _header_row(top: Rows, wanted: list[str]) -> int | None:
 
 
 def _data_start(top: Rows) -> int | None:
-    """The first row with two data, which tells it from a line such as `Rate, 10`."""
-    return next((number for number, row in top.items() if sum(map(is_datum, row)) >= 2), None)
+    """The first row with as many data as is usual, which a line such as `Rate, 10` has not."""
+    counts = {number: sum(map(is_datum, row)) for number, row in top.items()}
+    usual = median_low([count for count in counts.values() if count >= 2] or [2])
+    return next((number for number, count in counts.items() if count >= usual), None)
 
 
 def _is_summary(row: list[str]) -> bool:

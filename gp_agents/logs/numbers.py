@@ -1,5 +1,6 @@
 """Cells as numbers."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,7 +12,8 @@ _MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 # Bad, I/O Timeout, #DIV/0! and ****, but not a number with something stuck to it.
 _STATUS_WORD = r"[^\W\d_]{2}.*|[#?*].*|\D+"
 _MOST_STATUS_WORDS = 0.2  # beyond this share, words such as "off" are likely to be values
-_EITHER_MARK = r"[-+−]?[1-9]\d{0,2},\d{3}"
+_COMMA = re.compile(r"[-+−]?[\d.\s']*,\d+([eE][-+]?\d+)?")
+_EITHER_MARK = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 
 
 def is_text(cells: pd.Series) -> bool:
@@ -22,18 +24,11 @@ def is_missing(cells: pd.Series) -> pd.Series:
     return cells.str.casefold().isin(_MISSING) if is_text(cells) else cells.isna()
 
 
-def _with_commas(cells: pd.Series) -> pd.Series:
-    if is_text(cells) and "," in "".join(cells.to_numpy()):
-        return cells[cells.str.contains(",", regex=False)]
-    return pd.Series([], dtype=object)
-
-
 def has_decimal_comma(columns: Iterable[pd.Series]) -> bool:
     """Whether commas are decimal marks, as some number must show beyond doubt."""
-    columns = [_with_commas(cells) for cells in columns]
+    columns = [cells for cells in columns if is_text(cells) and "," in "".join(cells.to_numpy())]
     for cells in columns:
-        decimal = cells.str.fullmatch(r"\D?[\d.\s']*,\d+([eE][-+]?\d+)?")
-        if not cells[decimal].str.fullmatch(_EITHER_MARK).all():
+        if any(_COMMA.fullmatch(cell) and not _EITHER_MARK.fullmatch(cell) for cell in cells):
             return True
     for cells in columns:
         doubtful = cells.str.fullmatch(_EITHER_MARK)
@@ -43,35 +38,32 @@ def has_decimal_comma(columns: Iterable[pd.Series]) -> bool:
     return False
 
 
-def _plain(cells: pd.Series, decimal_comma: bool) -> pd.Series:
-    """Numbers as Python writes them. Thousands are trusted only beside a decimal mark."""
-    mark, separator = (",", r"[.\s']") if decimal_comma else (".", r"[,\s']")
-    cells = cells.str.replace("−", "-")
-    grouped = cells[cells.str.contains(separator)]
-    grouped = grouped[grouped.str.fullmatch(rf"[-+]?\d{{1,3}}({separator}\d{{3}})+([{mark}]\d+)?")]
-    if grouped.str.contains(mark, regex=False).any():
-        cells[grouped.index] = grouped.str.replace(separator, "", regex=True)
-    if decimal_comma:
-        cells = cells.mask(cells.str.contains(".", regex=False), "").str.replace(",", ".")
-    return cells
-
-
-def _number(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        return np.nan
+def _ungrouped(cells: pd.Series, mark: str) -> pd.Series:
+    """Thousands separators are trusted only if some number has a decimal mark as well."""
+    separator = r"[,\s']" if mark == "." else r"[.\s']"
+    grouped = cells.str.fullmatch(rf"[-+]?\d{{1,3}}({separator}\d{{3}})+([{mark}]\d+)?")
+    if not cells[grouped].str.contains(mark, regex=False).any():
+        return cells
+    return cells.mask(grouped, cells.str.replace(separator, "", regex=True))
 
 
 def numbers(cells: pd.Series, decimal_comma: bool) -> pd.Series:
     """NaN where a cell is missing or is no finite number."""
-    if is_text(cells):
-        # Most columns need no rewriting, which takes longer than all the rest.
-        values = cells.map(_number)
-        if decimal_comma or (cells[values.isna()].str.contains(r"\d")).any():
-            values = _plain(cells, decimal_comma).map(_number)
-    else:
+    mark, other_mark = ",." if decimal_comma else ".,"
+
+    def number(cell: str) -> float:
+        if other_mark in cell or "_" in cell:
+            return np.nan
+        try:
+            return float(cell.replace(mark, "."))
+        except ValueError:
+            return np.nan
+
+    if not is_text(cells):
         values = cells.astype(float)
+    elif (values := cells.map(number)).hasnans:
+        unread = cells[values.isna()].str.replace("−", "-")
+        values = values.fillna(_ungrouped(unread, mark).map(number))
     return values.where(np.isfinite(values))
 
 

@@ -93,10 +93,11 @@ def _check_one_rate(name: Any, steps: Array, rows: pd.Index, usual: float) -> No
     # A smaller change hides among even steps, so compare the means of ever longer windows.
     steps, rows = steps[even], rows[even]
     ahead = np.append(0, np.cumsum(steps - steps.mean()))
-    window = _STRETCH
+    # The largest difference between steps may be the change itself.
+    jitter = np.sort(np.abs(np.diff(steps)))[:-1].sum() / len(steps)
+    window = int(np.clip(len(steps) // 3, 1, _STRETCH))
     while window < len(steps):
         means = steps.mean() + (ahead[window:] - ahead[:-window]) / window
-        jitter = np.abs(np.diff(steps)).mean()  # a change of rate hardly adds to this
         allowed = usual * (_SAME_RATE + 1 / window) + _DEVIATIONS * jitter / np.sqrt(window)
         if np.ptp(means) > allowed:
             before, after = means[sorted([means.argmin(), means.argmax()])]
@@ -107,7 +108,7 @@ def _check_one_rate(name: Any, steps: Array, rows: pd.Index, usual: float) -> No
 def _rate_change(name: Any, row: int, before: float, after: float) -> ValueError:
     return ValueError(
         f"column {name!r}: the sample time changes from {before:.4g} to {after:.4g} at row {row}; "
-        "a model has one sample time, so split the log there, or resample it"
+        f"a model has only one, so split the log there, resample it, {_WAY_OUT}"
     )
 
 

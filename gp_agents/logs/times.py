@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from gp_agents.logs.table import refusal
 HOUR, DAY = 3600.0, 86400.0
 CLOCK_FACE = re.compile(
     r"^(?:(?P<days>\d+) days?,? )?(?P<first>\d+):(?P<second>\d\d?)(?::(?P<third>\d\d?))?"
-    r"(?:[.,](?P<fraction>\d+))? ?(?:(?P<half>[ap])\.?m\.?)?$",
+    r"(?:[.,:](?P<fraction>\d+))? ?(?:(?P<half>[ap])\.?m\.?)?$",
     re.IGNORECASE,
 )
 _SAMPLE = 50  # cells that show what kind of column it is
@@ -47,7 +47,7 @@ def read_times(cells: pd.Series, label: str, unit: str | None, decimal_comma: bo
     filled = (sample != "").sum()
     if not is_text(cells) or 2 * numbers(sample, decimal_comma).count() >= filled:
         values = numbers(cells, decimal_comma)
-        coded = None if values.count() < 2 or unit else _coded(cells, values, label)
+        coded = _coded(cells, values, label, unit) if values.count() > 1 else None
         return coded or Times(values, "numbers", unit)
     if 2 * sample.str.match(CLOCK_FACE).sum() >= filled:
         return _clock_face(cells, label)
@@ -64,6 +64,8 @@ def _stamps(cells: pd.Series) -> pd.Series:
     text, sample = cells, sample_of(cells)
     if sample.str.contains(r":\d\d,\d").any():
         text = text.str.replace(r"(:\d\d),", r"\1.", regex=True)
+    if sample.str.match(r"\d{8}_").any():
+        text = text.str.replace("_", "T")
     # Abbreviations such as CEST name no one offset, so the stamps are read as local time.
     if sample.str.contains(zone := r" [A-Z]{2,4}T$").any():
         text = text.str.replace(zone, "", regex=True)
@@ -120,12 +122,15 @@ def _is_minutes_and_seconds(cells: pd.Series, parts: pd.DataFrame, label: str) -
     return False
 
 
-def _coded(cells: pd.Series, values: pd.Series, label: str) -> Times | None:
+def _coded(cells: pd.Series, values: pd.Series, label: str, unit: str | None) -> Times | None:
     """Numbers that stand for dates or times of day, if these do."""
     low, high = values.min(), values.max()
     for form in _RUN_TOGETHER.get(min(len(f"{low:.0f}"), 14), []):
-        if times := _run_together(cells[values.notna()], form):
-            return Times(times.values.reindex(cells.index), times.form, dated=True)
+        # A count in a stated unit may pass for a date by chance, but not for date and time.
+        if (unit is None or "%S" in form) and (times := _run_together(cells[values.notna()], form)):
+            return replace(times, values=times.values.reindex(cells.index))
+    if unit:
+        return None
     for per_second in (1, 1e3, 1e6, 1e9):
         if _UNIX_TIMES[0] <= low / per_second and high / per_second <= _UNIX_TIMES[1]:
             return Times(((values - low) / per_second).round(6), "Unix time")
@@ -152,7 +157,7 @@ def _run_together(cells: pd.Series, form: str) -> Times | None:
     if not stamps.dt.year.between(1970, 2100).all() or not fraction.str.fullmatch(r"0\.\d*").all():
         return None
     times = _dated(stamps, "time stamps")
-    return Times(times.values + fraction.astype(float), times.form)
+    return replace(times, values=times.values + fraction.astype(float))
 
 
 def _uneven_steps(times: pd.Series) -> int:
@@ -162,7 +167,7 @@ def _uneven_steps(times: pd.Series) -> int:
 
 def _counts_days(values: pd.Series, label: str) -> bool:
     """Whether numbers near 45,000 are days: people sample at round intervals, in some unit."""
-    if "date" in label or "datum" in label:
+    if re.search(r"(?<![a-z])dat(e|um)", label):
         return True
     steps = values.diff().abs()
     step = steps[steps <= 3 * steps.median()].mean()

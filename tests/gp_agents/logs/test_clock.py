@@ -43,6 +43,7 @@ FORMS = {
     "run together": lambda t: t.strftime("%Y%m%d%H%M%S"),
     "with milliseconds": lambda t: t.strftime("%Y%m%d%H%M%S000"),
     "with a short year": lambda t: t.strftime("%y%m%d%H%M%S"),
+    "underscore": lambda t: t.strftime("%Y%m%d_%H%M%S"),
     "hhmmss": lambda t: t.strftime("%H%M%S"),
     "day first": lambda t: t.strftime("%d/%m/%Y %H:%M:%S").str.removesuffix(" 00:00:00"),
     "month first": lambda t: t.strftime("%m/%d/%Y %I:%M:%S %p"),
@@ -100,6 +101,11 @@ def test_clocks_are_known_by_name(read, name, unit):
     log = read(20 * np.delete(np.arange(40), 7), name)
     assert (log.clock, log.dt, log.time_unit) == (name, 20, unit)
     assert_rows(log, 39, [7])
+
+
+def test_a_coarse_clock_is_not_ignored(read):
+    with pytest.raises(ValueError, match="repeats a time"):
+        read(np.arange(60) // 3, "seconds")
 
 
 def test_stamps_are_a_clock_under_any_name(read):
@@ -160,7 +166,11 @@ def test_a_change_of_rate_is_refused_with_its_row(read, second, counts):
 
 def test_a_change_of_rate_shows_through_jitter_and_between_runs(read):
     jitter = np.random.default_rng(0).normal(0, 0.05, 600)
-    for times in (np.cumsum(np.repeat([1, 1.2], 300)) + jitter, np.r_[0:100, 0:100:2]):
+    for times in (
+        np.cumsum(np.repeat([1, 1.2], 300)) + jitter,
+        np.r_[0:100, 0:100:2],
+        np.r_[0:5, 5:18:2],
+    ):
         with pytest.raises(ValueError, match="the sample time changes"):
             read(times)
 

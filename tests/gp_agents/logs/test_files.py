@@ -18,7 +18,7 @@ def assert_whole(log):
     np.testing.assert_array_equal(np.hstack([log.u, log.y]), np.column_stack([U, Y]))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["T (°C)", "Füllhöhe m³", "µ ±5 ‰ €"])
 def test_usual_encodings_keep_the_names(tmp_path, encoding, name):
     FRAME.rename(columns={"y": name}).to_csv(tmp_path / "a.csv", index=False, encoding=encoding)
@@ -27,7 +27,13 @@ def test_usual_encodings_keep_the_names(tmp_path, encoding, name):
 
 @pytest.mark.parametrize(
     ("encoding", "name"),
-    [("windows-1251", "Уровень"), ("Shift-JIS", "温度"), ("latin-1", "°C"), ("utf-8-sig", "°C")],
+    [
+        ("utf-16-le", "°C"),
+        ("windows-1251", "Уровень"),
+        ("Shift-JIS", "温度"),
+        ("latin-1", "°C"),
+        ("utf-8-sig", "°C"),
+    ],
 )
 def test_a_given_encoding(tmp_path, encoding, name):
     FRAME.rename(columns={"y": name}).to_csv(tmp_path / "a.csv", index=False, encoding=encoding)
@@ -35,6 +41,12 @@ def test_a_given_encoding(tmp_path, encoding, name):
     for wrong, cause in (("ascii", "not text in ascii"), ("nonsense", "no encoding")):
         with pytest.raises(ValueError, match=cause):
             read_log(tmp_path / "a.csv", "u", name, encoding=wrong)
+
+
+def test_utf_8_is_not_taken_for_windows_1252(tmp_path):
+    text = FRAME.assign(u=-U).to_csv(index=False).replace("-", "\u2212")
+    (tmp_path / "a.csv").write_text(text, encoding="utf-8")
+    np.testing.assert_array_equal(read_log(tmp_path / "a.csv", "u", "y").u[:, 0], -U)
 
 
 def test_gzip_and_its_limit(tmp_path, monkeypatch):

@@ -41,7 +41,16 @@ def _budgets(values: tuple[str, ...], agents: list[str]) -> dict[str, int]:
 @click.option("--curves/--no-curves", default=True, help="Trace error against samples.")
 @click.option("--jobs", default=1, help="Worker processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option(
+    "--time-limit",
+    type=float,
+    metavar="SECONDS",
+    help="For one run or training; else 2 or 15 minutes, and 0.25 s a sample.",
+)
 @click.option("--out", type=_FOLDER, help="Folder for results; the same command resumes there.")
+@click.option(
+    "--reuse-own", is_flag=True, help="Resume your own agents and plants too: they are unchanged."
+)
 def compare(
     envs: tuple[str, ...], agents: tuple[str, ...], training: tuple[str, ...], **options: Any
 ) -> None:

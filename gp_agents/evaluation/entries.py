@@ -3,49 +3,22 @@
 import copy
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
-from functools import partial
+from math import inf
 from typing import Any
 
 import gymnasium as gym
-import joblib
-import numpy as np
 
 import gp_agents
 from gp_agents.baselines.oracle import Oracle
 from gp_agents.baselines.rl import RLAgent
 from gp_agents.catalogue import AGENTS
+from gp_agents.evaluation.policies import PolicyAgent, in_physical_units
+from gp_agents.evaluation.provenance import fingerprint
 from gp_agents.extras import require
-from gp_envs import ENV_IDS, Plant, Task, TrackingEnv
-from gp_envs.checks import Array
-
-_HARMLESS_WRAPPERS = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-
-
-class _Policy:
-    """Any object with Stable-Baselines3's `predict`, as an agent."""
-
-    learning = False
-
-    def __init__(self, policy: Any) -> None:
-        self._policy = policy
-        self._recurrent = "episode_start" in inspect.signature(policy.predict).parameters
-        self.reset()
-
-    def reset(self) -> None:
-        self._state, self._first = None, True
-
-    def act(self, obs: Array) -> Array:
-        memory = {"state": self._state, "episode_start": np.array([self._first])}
-        action, self._state = self._policy.predict(
-            obs, deterministic=True, **(memory if self._recurrent else {})
-        )
-        self._first = False
-        return action
-
-    def observe(self, obs: Array, action: Array, reward: float, next_obs: Array) -> None:
-        """A fixed policy learns nothing."""
+from gp_envs import ENV_IDS, LoopSpec, Plant, Task, TrackingEnv
+from gp_envs.wrappers import check_wrappers, must_be_stepped, time_limit, wrappers_of
 
 
 @dataclass(frozen=True)
@@ -62,11 +35,13 @@ class AgentEntry:
     def build(self, env: TrackingEnv, seed: int) -> Any:
         """A fresh agent. Only the oracle is handed the environment; the rest get its spec."""
         if self.ready:
-            agent = copy.deepcopy(self.source) if hasattr(self.source, "act") else self.source
+            agent = copy.deepcopy(self.source)
         else:
             seeded = {"seed": seed} if _takes_seed(self.source) else {}
             agent = self.source(env if self.is_oracle else env.loop_spec, **seeded)
-        return agent if hasattr(agent, "act") else _Policy(agent)
+        if hasattr(agent, "act"):
+            return agent
+        return PolicyAgent(in_physical_units(agent, [env.loop_spec]))
 
     @property
     def is_oracle(self) -> bool:
@@ -77,47 +52,15 @@ class AgentEntry:
         """What a ready Stable-Baselines3 model says that it was trained on."""
         return int(getattr(self.source, "num_timesteps", 0)) if self.ready else 0
 
-    def default_training(self, env: TrackingEnv) -> int:
-        if self.ready:
-            return 0
-        try:
-            return int(getattr(self.build(env, 0), "default_training", 0))
-        except (Exception, SystemExit):  # the runs will fail the same way, and be counted
-            return 0
-
-    def fingerprint(self) -> str:
-        """Changes when the agent does, so that results of different agents are not mixed."""
-        return _describe(self.source)
+    def description(self) -> str:
+        """Where its code lives, for the record."""
+        source = getattr(self.source, "func", self.source)
+        source = source if hasattr(source, "__qualname__") else type(source)
+        return f"{getattr(source, '__module__', '')}:{source.__qualname__}"
 
 
 def _takes_seed(factory: Any) -> bool:
     return "seed" in inspect.signature(factory).parameters
-
-
-def _describe(source: Any) -> str:
-    if isinstance(source, partial):
-        return f"{_describe(source.func)} {_digest((source.args, source.keywords))}"
-    if not hasattr(source, "__qualname__"):
-        weights = (
-            source.policy.parameters_to_vector() if hasattr(source, "get_parameters") else source
-        )
-        return f"{_describe(type(source))} {_digest(weights)}"
-    name = f"{source.__module__}:{source.__qualname__}"
-    if name.startswith("gp_agents."):
-        return name
-    cells = [cell.cell_contents for cell in getattr(source, "__closure__", None) or ()]
-    try:
-        cells += [inspect.getsource(source), getattr(source, "__defaults__", None)]
-    except (OSError, TypeError):  # typed at a prompt, so there is no source
-        cells.append(getattr(getattr(source, "__code__", None), "co_consts", None))
-    return f"{name} {_digest(cells)}"
-
-
-def _digest(value: Any) -> str:
-    try:
-        return str(joblib.hash(value))
-    except Exception:  # it cannot be pickled
-        return str(joblib.hash(repr(value)))
 
 
 def _imported(name: str, kind: str, known: Any) -> Any:
@@ -150,7 +93,7 @@ def _name_of(item: Any) -> str:
     return item if isinstance(item, str) else getattr(item, "__qualname__", type(item).__name__)
 
 
-def agent_entries(agents: Any) -> dict[str, AgentEntry]:
+def agent_entries(agents: Any, specs: Collection[LoopSpec]) -> dict[str, AgentEntry]:
     entries = {}
     for name, source in _named("agent", agents).items():
         if isinstance(source, str) and source.lower() in AGENTS:
@@ -159,7 +102,10 @@ def agent_entries(agents: Any) -> dict[str, AgentEntry]:
             source = getattr(source, preset) if preset else source
         elif isinstance(source, str):
             source = _imported(source, "agent", AGENTS)
-        entries[name] = AgentEntry(source)
+        try:
+            entries[name] = AgentEntry(in_physical_units(source, specs))
+        except ValueError as error:
+            raise ValueError(f"agent {name!r}: {error}") from None
         if isinstance(source, Oracle):
             raise ValueError("pass 'oracle' or the class: an Oracle is tied to one environment")
         if not (entries[name].ready or callable(source)):
@@ -181,24 +127,27 @@ def _task(name: str, env: Any) -> Task:
         env = env()
     if isinstance(env, Task | Plant):
         return env if isinstance(env, Task) else Task(env)
-    while isinstance(env, _HARMLESS_WRAPPERS):
-        env = env.env
-    if not isinstance(env, TrackingEnv):
+    bare = getattr(env, "unwrapped", env)
+    if not isinstance(bare, TrackingEnv):
         raise ValueError(
-            f"environment {name!r} must be an unwrapped gp_envs environment, got "
-            f"{type(env).__name__}; gp_envs.from_gymnasium turns others into one"
+            f"environment {name!r} must be a gp_envs environment, got {type(bare).__name__}; "
+            "gp_envs.from_gymnasium turns others into one"
         )
-    return env.task
+    check_wrappers(env, bare.loop_spec)
+    kind = type(bare)
+    altered = (kind.step, kind.reset) != (TrackingEnv.step, TrackingEnv.reset)
+    if altered or must_be_stepped(env) or (time_limit(env) or inf) < bare.task.steps:
+        layers = " around ".join(type(layer).__name__ for layer in [*wrappers_of(env), bare])
+        raise ValueError(
+            f"environment {name!r} is {layers}, but a comparison runs copies of the bare task: "
+            "pass that, with reference= setting its length"
+        )
+    return bare.task
 
 
 def describe_task(task: Task) -> dict[str, Any]:
-    """The spec, and a fingerprint of the signals and of a short response."""
-    env, (middle, half) = TrackingEnv(task), task.spec.u_scale
-    seen = [env.reset(seed=0)[0]]
-    for step in range(min(task.steps, 10 + task.delay)):
-        obs, _, terminated, _, _ = env.step(middle + 0.3 * half * np.cos(step))
-        seen.append(obs)
-        if terminated:
-            break
-    response = np.array(seen, dtype=np.float32), task.example[:2], task.noise_levels, task.q
-    return {"spec": asdict(task.spec), "steps": task.steps, "fingerprint": _digest(response)}
+    return {"spec": asdict(task.spec), "steps": task.steps}
+
+
+def describe_signals(task: Task) -> str | None:
+    return fingerprint([task.example[:2], task.noise_levels, float(task.q)])

@@ -2,41 +2,31 @@
 
 import json
 import os
-import platform
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from importlib import metadata
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from tqdm.auto import tqdm
 
 from gp_agents.controllers.agent import MAX_TRAINING_SAMPLES
-from gp_agents.evaluation import entries, executors, work
+from gp_agents.evaluation import entries, provenance
+from gp_agents.evaluation.entries import AgentEntry
+from gp_agents.evaluation.executors import Cluster, Machine
 from gp_agents.evaluation.folder import Folder
+from gp_agents.evaluation.matchup import Matchup, match
+from gp_agents.evaluation.plan import Pair, collect, plan
 from gp_agents.evaluation.results import Results
-from gp_agents.evaluation.work import Part, Scoring, Training
+from gp_agents.evaluation.resuming import resume, stamps
+from gp_agents.evaluation.training import Budgeting, Training
+from gp_agents.evaluation.work import CURVE_RUNS, Job, Part
 from gp_agents.extras import require
-from gp_envs import TrackingEnv
-from gp_envs.checks import whole
+from gp_envs.checks import positive, whole
 
 MAX_RUNS = 100_000
 MAX_SCORED_STEPS = 50_000_000  # over all agents and runs, since every trajectory is kept
 MAX_JOBS = 1024
-_PACKAGES = ("gp-control", "gymnasium", "numba", "numpy", "scipy", "stable-baselines3", "torch")
-
-
-@dataclass
-class _Pair:
-    """One agent on one environment: its jobs by key, and the training that each scoring needs."""
-
-    env: str
-    agent: str
-    trainings: dict[str, Training]
-    scorings: dict[str, Scoring]
-    needs: dict[str, str]
 
 
 def evaluate(
@@ -50,7 +40,9 @@ def evaluate(
     curves: bool = False,
     jobs: int = 1,
     scheduler: str | None = None,
+    time_limit: float | None = None,
     out: str | os.PathLike[str] | None = None,
+    reuse_own: bool = False,
     progress: bool = True,
 ) -> Results:
     """Run every agent `runs` times on every environment, with the same noise and references.
@@ -64,98 +56,109 @@ def evaluate(
         curves: Also trace error against training samples.
         jobs: Worker processes. The numbers do not depend on it.
         scheduler: The address of a Dask scheduler to run on instead.
-        out: A folder that keeps finished work, from which the same call resumes.
+        time_limit: Seconds for one run, or one training, after which it has failed. By default
+            two minutes for a run and fifteen for a training, and a quarter of a second a sample.
+        out: A folder that keeps finished work, from which the same call resumes. Work that ran
+            your own code is redone, and what it replaces is kept under `earlier/`.
+        reuse_own: Resume that work too, on your word that nothing it runs or reads has changed.
     """
     runs, seed = whole("runs", runs, 1, MAX_RUNS), whole("seed", seed, 0, 2**63)
     training_seeds = min(whole("training_seeds", training_seeds, 1, MAX_RUNS), runs)
     whole("jobs", jobs, 1, MAX_JOBS)
+    time_limit = None if time_limit is None else positive("time_limit", time_limit)
     if scheduler:
         require("distributed", "cluster")
-    named, tasks = entries.agent_entries(agents), entries.tasks(envs)
+    tasks = entries.tasks(envs)
+    named = entries.agent_entries(agents, [task.spec for task in tasks.values()])
     steps = runs * len(named) * sum(task.steps for task in tasks.values())
     whole("agents times runs times steps", steps, 1, MAX_SCORED_STEPS)
-    asked = dict(training) if isinstance(training, Mapping) else dict.fromkeys(named, training)
-    for name, budget in asked.items():
-        if name not in named:
-            raise ValueError(f"training names {name!r}, which is not among the agents")
-        whole("training", 0 if budget is None else budget, 0, MAX_TRAINING_SAMPLES)
+    asked = _asked(training, named)
 
-    pairs: list[_Pair] = []
-    budgets = {env: dict.fromkeys(named, 0) for env in tasks}
-    for (env, task), (name, entry) in product(tasks.items(), named.items()):
-        budget = asked.get(name)
-        budget = entry.default_training(TrackingEnv(task)) if budget is None else int(budget)
-        budgets[env][name] = budget = 0 if entry.is_oracle else budget
-        job = Training(task, entry, seed, 0, budget, min(runs, work.CURVE_RUNS) * curves)
-        pairs.append(_plan(len(pairs), env, name, job, runs, training_seeds))
+    matchups = [
+        match((env, name), task, entry, time_limit, parallel=jobs > 1, cluster=bool(scheduler))
+        for (env, task), (name, entry) in product(tasks.items(), named.items())
+    ]
     config = {
-        "agents": [[name, entry.fingerprint()] for name, entry in named.items()],
+        "agents": [[name, entry.description()] for name, entry in named.items()],
         "environments": [[name, entries.describe_task(task)] for name, task in tasks.items()],
+        "signals": [entries.describe_signals(task) for task in tasks.values()],
         "oracle": next((name for name, entry in named.items() if entry.is_oracle), None),
         "runs": runs,
         "seed": seed,
-        "training": budgets,
+        "training_asked": asked,
+        "training": {env: {} for env in tasks},
         "training_seeds": training_seeds,
         "curves": curves,
-        "versions": _versions(),
+        "versions": provenance.versions(),
     }
     config = json.loads(json.dumps(config))
     folder = None if out is None else Folder(out, config)
-    if folder and folder.finished:
-        return Results.load(folder.path)
-    results = _collect(config, pairs, _execute(pairs, folder, jobs, scheduler, progress))
-    if folder:
+    storing = folder is not None
+    with closing(Cluster(scheduler, storing) if scheduler else Machine(jobs, storing)) as executor:
+        pairs: list[Pair] = []
+        for matchup, budget in _budgets(matchups, named, asked, executor):
+            config["training"][matchup.env][matchup.agent] = budget
+            first = Training(matchup, seed, 0, budget, min(runs, CURVE_RUNS) * curves, storing)
+            pairs.append(plan(len(pairs), named[matchup.agent], first, runs, training_seeds))
+        reused = resume(folder, pairs, reuse_own) if folder else {}
+        done = _execute(pairs, reused, executor, folder, progress)
+    results = collect(config, pairs, done)
+    if folder and not folder.finished:
         results.save(folder.path)
     return results
 
 
-def _versions() -> dict[str, str]:
-    found = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
-    return {"python": platform.python_version()} | {k: v.version for k, v in found.items() if v}
-
-
-def _plan(number: int, env: str, agent: str, first: Training, runs: int, seeds: int) -> _Pair:
-    entry = first.entry
-    traced = first.curve_runs and not (entry.is_oracle or entry.ready)
-    count = seeds if first.budget or traced else 0
-    trainings = {f"{number}-training-{i}": replace(first, index=i) for i in range(count)}
-    groups = seeds if first.budget else min(runs, max(10, runs // 200))
-    scorings = {
-        f"{number}-runs-{i}": Scoring(first.task, entry, first.seed, range(i, runs, groups), None)
-        for i in range(groups)
+def _asked(training: int | Mapping[str, int] | None, named: Collection[str]) -> dict[str, int]:
+    asked = training if isinstance(training, Mapping) else dict.fromkeys(named, training)
+    if unknown := [name for name in asked if name not in named]:
+        raise ValueError(f"training names {unknown[0]!r}, which is not among the agents")
+    return {
+        name: whole("training", budget, 0, MAX_TRAINING_SAMPLES)
+        for name, budget in asked.items()
+        if budget is not None
     }
-    needs = dict(zip(scorings, trainings, strict=True)) if first.budget else {}
-    return _Pair(env, agent, trainings, scorings, needs)
+
+
+def _budgets(
+    matchups: list[Matchup],
+    named: dict[str, AgentEntry],
+    asked: dict[str, int],
+    executor: Machine | Cluster,
+) -> list[tuple[Matchup, int]]:
+    """Each matchup and its training samples. An agent that cannot say how many has failed."""
+    given = {name: 0 for name, entry in named.items() if entry.ready} | asked
+    given |= {name: 0 for name, entry in named.items() if entry.is_oracle}
+    questions = {str(i): Budgeting(m) for i, m in enumerate(matchups) if m.agent not in given}
+    answers = {int(key): part.facts for key, part in executor.run(questions)}
+    return [
+        (replace(matchup, failure=answers[i]["failure"]), answers[i]["budget"])
+        if i in answers
+        else (matchup, given[matchup.agent])
+        for i, matchup in enumerate(matchups)
+    ]
 
 
 def _execute(
-    pairs: list[_Pair], folder: Folder | None, processes: int, scheduler: str | None, progress: bool
+    pairs: list[Pair],
+    reused: dict[str, Part],
+    executor: Machine | Cluster,
+    folder: Folder | None,
+    progress: bool,
 ) -> dict[str, Part]:
     trainings = {key: job for pair in pairs for key, job in pair.trainings.items()}
     scorings = {key: job for pair in pairs for key, job in pair.scorings.items()}
     needs = {key: source for pair in pairs for key, source in pair.needs.items()}
-    keys = [*trainings, *scorings]
-    done = {key: part for key in keys if folder and (part := folder.get(key))}
-    for key, source in needs.items():
-        kept = done.get(source)
-        if key not in done and kept and kept.agent is None and not kept.facts["failure"]:
-            del done[source]  # its agent could not be stored
-
+    done, stamped = dict(reused), stamps(pairs, folder.config) if folder else {}
+    total = len(trainings) + len(scorings)
     with tqdm(
-        total=len(keys), initial=len(done), unit="job", disable=None if progress else True
+        total=total, initial=len(done), unit="job", disable=None if progress else True
     ) as bar:
 
-        def run(jobs: executors.Jobs) -> None:
-            if not jobs:
-                return
-            for key, part in (
-                executors.run_on_cluster(jobs, scheduler)
-                if scheduler
-                else executors.run_locally(jobs, processes)
-            ):
+        def run(jobs: Mapping[str, Job]) -> None:
+            for key, part in executor.run(jobs):
                 done[key] = part
                 if folder:
-                    folder.put(key, part)
+                    folder.put(key, part, stamped[key])
                 bar.update()
 
         # Long trainings go first, so that no worker is left alone with one at the end.
@@ -169,41 +172,3 @@ def _execute(
             }
         )
     return done
-
-
-def _collect(config: dict[str, Any], pairs: list[_Pair], done: dict[str, Part]) -> Results:
-    tables, points, trajectories = [], [], {}
-    for pair in pairs:
-        rows: dict[str, list[Any]] = {}
-        floor = np.nan
-        for index, (key, job) in enumerate(pair.scorings.items()):
-            facts = dict(done[key].facts)
-            floor = facts.pop("training_floor", floor)
-            trained = done[pair.needs[key]].facts if pair.needs else {}
-            shared = {
-                "training_seed": index if trained else -1,
-                "training_samples": trained.get("samples", 0) + job.entry.prior_samples,
-                "training_cost": trained.get("cost", np.nan if job.entry.prior_samples else 0.0),
-                "training_seconds": trained.get("seconds", 0.0),
-            }
-            facts["episode_seed"] = [work.derived_seed(job.seed, work.EPISODE, r) for r in job.runs]
-            for name, values in (
-                facts | {k: [v] * len(job.runs) for k, v in shared.items()}
-            ).items():
-                rows.setdefault(name, []).extend(values)
-        order = np.argsort(rows["run"])
-        table = pd.DataFrame(
-            {"env": pair.env, "agent": pair.agent, **rows, "training_floor": floor}
-        )
-        tables.append(table.iloc[order])
-        parts = [done[key].arrays for key in pair.scorings]
-        trajectories[pair.env, pair.agent] = parts[0] | {
-            name: np.concatenate([part[name] for part in parts])[order]
-            for name in ("y", "r", "u", "seconds")
-        }
-        for index, key in enumerate(pair.trainings):
-            points += [[pair.env, pair.agent, index, *point] for point in done[key].facts["curve"]]
-    curves = pd.DataFrame(
-        points, columns=["env", "agent", "training_seed", "budget", "samples", "j1"]
-    )
-    return Results(config, pd.concat(tables, ignore_index=True), curves, trajectories)

@@ -1,16 +1,14 @@
 """Figures of a comparison. They are returned, never shown."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from gp_agents.evaluation.scores import Scores
 from gp_agents.evaluation.work import CURVE_RUNS
 from gp_envs.checks import Array
-
-if TYPE_CHECKING:
-    from gp_agents.evaluation.results import Results
 
 _MOST_POINTS = 2000
 
@@ -20,11 +18,11 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _colour(results: "Results", agent: str) -> Any:
+def _colour(results: Scores, agent: str) -> Any:
     return colormaps["tab10"](results.agents.index(agent) % 10)
 
 
-def _finished(results: "Results", env: str) -> dict[str, dict[str, Array]]:
+def _finished(results: Scores, env: str) -> dict[str, dict[str, Array]]:
     """The trajectories of agents that finished at least one run."""
     pairs = ((agent, results.trajectories[env, agent]) for agent in results.agents)
     return {agent: arrays for agent, arrays in pairs if np.isfinite(arrays["y"][:, -1]).any()}
@@ -37,7 +35,7 @@ def _band(axes: Any, time: Array, values: Array, colour: Any) -> None:
     axes.plot(time[kept], middle, color=colour)
 
 
-def tracking(results: "Results", env: str) -> Figure:
+def tracking(results: Scores, env: str) -> Figure:
     """A row an agent: median and 5-95% band of each output and input.
 
     Where the reference differs from run to run, a tracked output is shown as its error.
@@ -77,7 +75,7 @@ def _log_axes(xlabel: str, ylabel: str, **scales: str) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def sample_efficiency(results: "Results", env: str) -> Figure | None:
+def sample_efficiency(results: Scores, env: str) -> Figure | None:
     """Error against training samples: the median and range over training seeds."""
     curves = {agent: results.curve(env, agent) for agent in results.agents}
     curves = {
@@ -101,7 +99,7 @@ def sample_efficiency(results: "Results", env: str) -> Figure | None:
     return figure
 
 
-def step_cost(results: "Results", env: str) -> Figure | None:
+def step_cost(results: Scores, env: str) -> Figure | None:
     """The median time in the agent at each step."""
     if not (finished := _finished(results, env)):
         return None
@@ -115,7 +113,7 @@ def step_cost(results: "Results", env: str) -> Figure | None:
     return figure
 
 
-def learnt_functions(results: "Results", env: str) -> Figure | None:
+def learnt_functions(results: Scores, env: str) -> Figure | None:
     """f and g of y+ = f + g u after the first run, with two deviations either side."""
     learnt = {agent: arrays for agent, arrays in _finished(results, env).items() if "f" in arrays}
     if not learnt:

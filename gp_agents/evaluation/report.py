@@ -3,16 +3,13 @@
 import base64
 import io
 import json
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from gp_agents.evaluation import plots, tables
-
-if TYPE_CHECKING:
-    from gp_agents.evaluation.results import Results
+from gp_agents.evaluation.scores import Scores
 
 _FIGURES = (
     (plots.sample_efficiency, "Error against samples", "Median and range over training seeds."),
@@ -28,7 +25,7 @@ def _png(figure: Figure) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def html(results: "Results", summary: pd.DataFrame, improvement: pd.DataFrame) -> str:
+def html(results: Scores, summary: pd.DataFrame, improvement: pd.DataFrame) -> str:
     sections, failures = [], results.failures()
     for env in results.envs:
         drawn = ((draw(results, env), title, caption) for draw, title, caption in _FIGURES)

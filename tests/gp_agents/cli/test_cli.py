@@ -45,6 +45,12 @@ def test_compare_takes_a_users_plant_and_agent(run, tmp_path):
     assert gp_agents.Results.load("r").summary().j1[0] < 1e-20
 
 
+def test_compare_stops_an_agent_that_hangs(run, tmp_path):
+    (tmp_path / "stuck.py").write_text(MODULE.replace("return [", "\n        while True: ["))
+    result = run("compare --agents stuck:Inverse --runs 1 --no-curves --time-limit 0.5 --reuse-own")
+    assert "1 failed: over the time limit of 0.5 s" in result.output
+
+
 @pytest.mark.parametrize(
     ("module", "line", "extra"),
     [("stable_baselines3", "--agents sac", "rl"), ("distributed", "--scheduler x", "cluster")],

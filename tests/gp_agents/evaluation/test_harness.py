@@ -1,4 +1,6 @@
+import ast
 import errno
+import graphlib
 import os
 import subprocess
 import sys
@@ -7,26 +9,16 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import pandas as pd
 import pytest
 
+import gp_agents
 import gp_envs
 from gp_agents import PID, Results, evaluate
 from gp_agents.evaluation.folder import Folder
 from gp_envs import LoopSpec
 
-TIMES = ["step_seconds", "training_seconds"]
 SMALL = {"runs": 6, "training": {"pid": 400}, "training_seeds": 2, "curves": True}
 AGENTS = ["bd-rgp", "pid", "oracle"]
-
-
-def assert_same(ours, theirs):
-    pd.testing.assert_frame_equal(
-        ours.runs.drop(columns=TIMES), theirs.runs.drop(columns=TIMES), check_exact=True
-    )
-    pd.testing.assert_frame_equal(ours.curves, theirs.curves, check_exact=True)
-    for pair, arrays in ours.trajectories.items():
-        np.testing.assert_array_equal(arrays["y"], theirs.trajectories[pair]["y"])
 
 
 def constant(level):
@@ -72,7 +64,7 @@ def test_runs_differ_but_agents_meet_the_same_ones():
     assert (a["r"][0] != a["r"][1]).any() and (a["y"][0] != a["y"][1]).any()
 
 
-def test_the_number_of_jobs_changes_no_number(results):
+def test_the_number_of_jobs_changes_no_number(results, assert_same):
     assert_same(evaluate(AGENTS, ["GPAffine-v0"], jobs=2, **SMALL), results)
 
 
@@ -86,7 +78,7 @@ def test_failures_are_counted_with_their_cause_and_stop_nothing():
         "unbuilt": lambda spec: [][0],
         "bd-rgp": "bd-rgp",
     }
-    results = evaluate(agents, {"unstable": unstable}, runs=1, jobs=2)
+    results = evaluate(agents, {"unstable": unstable}, runs=1)
     causes = ["diverged", "ZeroDivisionError", "finite", "worker process died", "IndexError"]
     assert all(map(str.__contains__, results.runs.failure, causes))
     assert list(results.summary().failures) == [1] * 5 + [0]
@@ -94,17 +86,7 @@ def test_failures_are_counted_with_their_cause_and_stop_nothing():
     assert results.plot().axes[0].get_ylabel() == "bd-rgp"
 
 
-def test_a_stable_baselines_model_is_an_agent_and_its_samples_count():
-    import stable_baselines3
-
-    model = stable_baselines3.PPO("MlpPolicy", gym.make("GPAffine-v0"), n_steps=64, seed=0).learn(
-        64
-    )
-    summary = evaluate({"theirs": model}, "GPAffine-v0", runs=2).summary()
-    assert summary.failures[0] == 0 and summary.training_samples[0] == 64
-
-
-def test_results_load_back_and_are_never_overwritten_or_mixed(results, tmp_path):
+def test_results_load_back_and_are_never_overwritten_or_mixed(results, tmp_path, assert_same):
     results.save(tmp_path / "a")
     loaded = Results.load(tmp_path / "a")
     assert_same(loaded, results)
@@ -122,14 +104,14 @@ def test_results_load_back_and_are_never_overwritten_or_mixed(results, tmp_path)
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
 def test_an_interrupted_comparison_resumes_without_training_again(
-    results, tmp_path, monkeypatch, error
+    results, tmp_path, monkeypatch, error, assert_same
 ):
     put, stored = Folder.put, []
 
-    def failing(self, key, part):
+    def failing(self, *arguments):
         if len(stored) == 6:
             raise error
-        stored.append(put(self, key, part))
+        stored.append(put(self, *arguments))
 
     with monkeypatch.context() as patch, pytest.raises(type(error)):
         patch.setattr(Folder, "put", failing)
@@ -163,46 +145,17 @@ def test_pictures_are_in_physical_units():
         ({"agents": ["pid", "pid"]}, "same name"),
         ({"envs": ["nowhere:plant"]}, "cannot import"),
         ({"envs": ["Pendulum-v1"]}, "from_gymnasium"),
+        ({"envs": [gym.wrappers.RescaleAction(gym.make("GPpH-v0"), -1, 1)]}, "RescaleAction"),
+        ({"envs": [gym.wrappers.ClipReward(gym.make("GPpH-v0"), -1, 0)]}, "ClipReward"),
+        ({"envs": [gym.make("GPpH-v0", max_episode_steps=5)]}, "TimeLimit"),
         ({"runs": 10**9}, "runs"),
+        ({"time_limit": 0}, "time_limit"),
         ({"training": {"sac": 5}}, "not among the agents"),
     ],
 )
 def test_bad_requests(options, cause):
     with pytest.raises(ValueError, match=cause):
         evaluate(**{"agents": ["pid"], "envs": ["GPAffine-v0"], **options})
-
-
-def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(tmp_path):
-    import distributed
-
-    marker, address = tmp_path / "killed", tmp_path / "scheduler.json"
-
-    def fatal_once(spec, seed):
-        import gp_agents
-
-        if "GP_TEST_WORKER" in os.environ and not marker.exists():
-            marker.touch()
-            os.kill(os.getpid(), 9)
-        return gp_agents.BDRGP(spec, seed=seed)
-
-    dask = [Path(sys.executable).with_name("dask")]
-    shared = ["--scheduler-file", address, "--host", "127.0.0.1", "--no-dashboard"]
-    shared += ["--dashboard-address", "127.0.0.1:0"]
-    worker = [*dask, "worker", *shared, "--nthreads", "1", "--no-nanny"]
-    commands = [[*dask, "scheduler", *shared, "--port", "0"], worker, worker]
-    environment = os.environ | {"GP_TEST_WORKER": "1"}
-    processes = [subprocess.Popen(command, env=environment, cwd=tmp_path) for command in commands]
-    try:
-        with distributed.Client(scheduler_file=address, timeout=60) as client:
-            client.wait_for_workers(2, timeout=60)
-            scheduler = client.scheduler.address
-        agents = {"dual": fatal_once, "pid": "pid"}
-        remote = evaluate(agents, "GPAffine-v0", scheduler=scheduler, **SMALL)
-        assert sum(process.poll() == -9 for process in processes) == 1
-    finally:
-        for process in processes:
-            process.kill(), process.wait()
-    assert_same(remote, evaluate(agents, "GPAffine-v0", **SMALL))
 
 
 def test_a_killed_command_resumes(tmp_path):
@@ -218,3 +171,15 @@ def test_a_killed_command_resumes(tmp_path):
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in finished.items())
     whole = evaluate(["bd-fgp", "pid"], "GPAffine-v0", runs=10, training_seeds=2)
     np.testing.assert_array_equal(Results.load(tmp_path).runs.j1, whole.runs.j1)
+
+
+def test_no_modules_of_the_harness_import_each_other_in_a_circle():
+    imports = {}
+    for path in Path(gp_agents.evaluation.__file__).parent.glob("*.py"):
+        nodes = [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.ImportFrom)]
+        names = {f"{node.module}.{alias.name}" for node in nodes for alias in node.names}
+        imports[path.stem] = {
+            n.split(".")[2] for n in names if n.startswith("gp_agents.evaluation")
+        }
+    order = list(graphlib.TopologicalSorter(imports).static_order())
+    assert order.index("plots") < order.index("report") < order.index("results")

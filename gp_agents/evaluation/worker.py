@@ -1,0 +1,115 @@
+"""The program of a worker process: it reads jobs from stdin, and answers on stdout.
+
+Each message is a pickled pair of a `Say` and a value.
+"""
+
+import io
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import IO, Any
+
+from numba.core import event
+
+from gp_agents.evaluation.rollout import cause
+
+
+class Say(Enum):
+    ALLOW = auto()  # seconds that the next step may take
+    ITEM = auto()  # something finished
+    PRINT = auto()  # text that the job printed
+    COMPILING = auto()  # whether Numba is at work, for which the clock stops
+    END = auto()  # why the job ended early, or ""
+
+
+def messages(pipe: IO[bytes]) -> Iterator[Any]:
+    """Until the other side closes the pipe or dies."""
+    try:
+        while True:
+            yield pickle.load(pipe)
+    except (EOFError, OSError, pickle.UnpicklingError):
+        return
+
+
+class _Line:
+    """A job's `Channel` to the parent process."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe, self._lock = pipe, threading.RLock()
+
+    def say(self, what: Say, value: Any) -> None:
+        with self._lock:
+            self._pipe.write(pickle.dumps((what, value)))
+            self._pipe.flush()
+
+    def allow(self, seconds: float) -> None:
+        self.say(Say.ALLOW, seconds)
+
+    def send(self, item: Any) -> None:
+        self.say(Say.ITEM, item)
+
+
+class _Printed(io.RawIOBase):
+    """Hands printed text to the parent, whose own stdout may be a notebook's."""
+
+    def __init__(self, line: _Line) -> None:
+        self._line = line
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+    def write(self, data: Any) -> int:
+        self._line.say(Say.PRINT, bytes(data).decode(errors="replace"))
+        return len(data)
+
+
+class _Compiling(event.Listener):
+    """Only the first run in a process compiles, so that time is no run's own."""
+
+    def __init__(self, line: _Line) -> None:
+        self._line, self._depth = line, 0
+
+    def on_start(self, _: Any) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._line.say(Say.COMPILING, True)
+
+    def on_end(self, _: Any) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._line.say(Say.COMPILING, False)
+
+
+def _listen(pipe: IO[bytes], jobs: queue.SimpleQueue[bytes]) -> None:
+    """Ends the process when the parent is gone, even in the middle of a job that hangs."""
+    for job in messages(pipe):
+        jobs.put(job)
+    os._exit(1)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    incoming, line = os.fdopen(os.dup(0), "rb"), _Line(os.fdopen(os.dup(1), "wb"))
+    # What a job reads or writes must not reach the pipes.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = io.TextIOWrapper(io.BufferedWriter(_Printed(line)), "utf-8", line_buffering=True)
+    event.register("numba:compiler_lock", _Compiling(line))
+    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(incoming, jobs), daemon=True).start()
+    while True:
+        job, stop = pickle.loads(jobs.get()), ""
+        try:
+            job.run(*pickle.loads(job.matchup.contents), line)
+        except BaseException as error:
+            stop = cause(error)
+        sys.stdout.flush()
+        line.say(Say.END, stop)

@@ -39,12 +39,13 @@ def pack(value: Any) -> bytes:
 
 def _unpicklable_globals(modules: list[ModuleType]) -> dict[int, str]:
     """By id, the name of each lock, library handle or the like, which a worker has to import."""
-    members = [
-        (f"{module.__name__}:{name}", member)
-        for module in modules
-        for name, member in vars(module).items()
-        if module.__name__ != "__main__" and name.isidentifier() and not name.startswith("__")
-    ]
+    members = []
+    for module in modules:
+        if module.__name__ != "__main__":
+            members += _members(module, f"{module.__name__}:")
+    for name, member in list(members):
+        if isinstance(member, type):
+            members += _members(member, f"{name}.")
     # Data comes first, so that the code that uses it can still go by value.
     members.sort(key=lambda item: isinstance(item[1], FunctionType | type | ModuleType))
     imported: dict[int, str] = {}
@@ -54,6 +55,14 @@ def _unpicklable_globals(modules: list[ModuleType]) -> dict[int, str]:
         except (Exception, SystemExit):
             imported[id(member)] = name
     return imported
+
+
+def _members(owner: Any, prefix: str) -> list[tuple[str, Any]]:
+    return [
+        (prefix + name, member)
+        for name, member in vars(owner).items()
+        if name.isidentifier() and not name.startswith("__")
+    ]
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -125,7 +125,8 @@ def test_a_training_that_hangs_fails_and_a_job_that_keeps_dying_gives_up():
 
 def test_code_runs_as_it_is_in_memory(tmp_path, monkeypatch, capsys):
     module = SCRIPT.replace("half(2)", "LOCK and LEVEL")
-    module += "import threading\nLOCK, LEVEL = threading.Lock(), 1.0"
+    module += "import threading\nLOCK, LEVEL = threading.Lock(), 1.0\n"
+    module += "Scripted.lock = threading.Lock()"
     (tmp_path / "tuned_level.py").write_text(module)
     monkeypatch.syspath_prepend(tmp_path)
     import tuned_level

@@ -79,7 +79,7 @@ class PolicyAgent:
 
 def in_physical_units(policy: Any, specs: Collection[LoopSpec]) -> Any:
     """`policy`, made to read and write as these loops do. Raises ValueError if it cannot be."""
-    if "stable_baselines3" not in sys.modules:
+    if not sys.modules.get("stable_baselines3"):  # then it is none of theirs, and torch stays out
         return policy
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.policies import BasePolicy

@@ -36,6 +36,14 @@ def numbers(name: str, value: Any) -> Array:
         raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
+def sized(name: str, value: Any, size: int) -> Array:
+    """A flat array of exactly `size` numbers."""
+    values = numbers(name, value).ravel()
+    if len(values) != size:
+        raise ValueError(f"{name} must give {size} values, got {len(values)}")
+    return values
+
+
 def per_channel(name: str, value: Any, channels: int) -> Array:
     """One entry a channel, from a scalar or a sequence of that length."""
     array = numbers(name, value)

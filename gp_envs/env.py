@@ -100,6 +100,7 @@ class TrackingEnv(gym.Env[Array, Array]):
         return None
 
     def close(self) -> None:
+        self.lanes.close()
         if self._renderer:
             self._renderer.close()
 

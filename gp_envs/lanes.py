@@ -8,6 +8,7 @@ import numpy as np
 
 from gp_envs.checks import Array, per_channel
 from gp_envs.jit import compiled
+from gp_envs.plants.base import Simulator
 from gp_envs.task import Task
 
 MAX_LANE_STEPS = 100_000_000  # lanes times episode length, which noise is stored for
@@ -127,11 +128,12 @@ class Lanes:
         self._q = float(task.q)
         self._episode_rows = task.steps + 1
         # Drawing ahead leaves the stream unchanged only if nothing else draws from it.
-        alone = count > 1 and not self._random and plant.restart is None
+        alone = count > 1 and not (self._random or plant.restart or plant.simulator)
         episodes = max(1, _NOISE_BLOCK // self._episode_rows) if alone else 1
         sources = 2 if task.noise_levels.any(axis=1).all() else 1
         self._noise = np.zeros((count, episodes * self._episode_rows, sources * spec.n_y))
         self._advance = plant.advance
+        self._simulator = plant.simulator() if plant.simulator else None
         self._u, self._p = np.zeros((count, spec.n_u)), np.zeros((count, len(plant.parameters)))
         self.queue = np.zeros((count, task.delay, spec.n_u))
         self.state = np.zeros((count, len(plant.start)))
@@ -155,22 +157,48 @@ class Lanes:
                 self._reference[lane], self.schedule[lane] = reference, schedule
         self.counters[lanes, NOISE_ROW] = rows * ~spent
         self.counters[lanes, STATUS] = STARTING
-        plant = self.task.plant
-        if plant.restart is None:
-            self.state[lanes] = plant.start
-        else:
-            for lane in lanes:
-                plant.restart(self.state[lane], rngs[lane])
+        self._restart(lanes, rngs)
         self.queue[lanes] = self.action[lanes] = self._rest
         self._measure(True)
+
+    def _restart(self, lanes: Any, rngs: Sequence[np.random.Generator]) -> None:
+        plant = self.task.plant
+        if self._simulator:
+            for lane in lanes.tolist():
+                self._simulator.restart(lane, self.state[lane], rngs[lane])
+        elif plant.restart:
+            for lane in lanes:
+                plant.restart(self.state[lane], rngs[lane])
+        else:
+            self.state[lanes] = plant.start
+        if plant.first_outputs:
+            for lane in lanes:
+                first = self.schedule[lane if self._random else 0, 0]
+                plant.first_outputs(self.state[lane], first[plant.spec.n_u :])
 
     def step(self) -> None:
         if not _actuate(
             self.action, self._limits, self.counters, self.schedule, self.queue, self._u, self._p
         ):
             raise ValueError(f"action must be finite, got {self.action.squeeze()}")
-        self._advance(self.state, self._u, self._p)
+        if self._simulator:
+            self._simulate(self._simulator)
+        else:
+            self._advance(self.state, self._u, self._p)
+            self._measure(False)
+
+    def close(self) -> None:
+        if self._simulator:
+            self._simulator.close()
+            self.counters[:, STATUS] = TRUNCATED  # its episodes are gone with it
+
+    def _simulate(self, simulator: Simulator) -> None:
+        status = self.counters[:, STATUS]
+        over = np.zeros(len(status), dtype=bool)
+        for lane in np.flatnonzero(status == RUNNING).tolist():
+            over[lane] = simulator.advance(lane, self.state[lane], self._u[lane])
         self._measure(False)
+        status[over & (status == RUNNING)] = TRUNCATED
 
     def _measure(self, starting: bool) -> None:
         _measure(

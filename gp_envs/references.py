@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gp_envs.checks import Array, columns, numbers, positive, whole
+from gp_envs.spec import LoopSpec
 
 MAX_STEPS = 10_000_000
 
@@ -138,3 +139,9 @@ def as_reference(signal: Any) -> Reference:
     if isinstance(signal, Reference):
         return signal
     return _Drawn(signal) if callable(signal) else Steps(numbers("a signal", signal))
+
+
+def default_reference(spec: LoopSpec, steps: int = 200) -> RandomSteps:
+    """Random steps in the middle half of `y_range`, for a plant that brings no task."""
+    middle, half = spec.y_scale[:, list(spec.tracked)]
+    return RandomSteps(middle - half / 2, middle + half / 2, steps, hold=(25, 50))

@@ -83,3 +83,6 @@ class TrackingVectorEnv(VectorEnv[Array, Array, Any]):
             lanes.reset(np.flatnonzero(~stepped), self._rngs, reseeded=False)
         info = {"applied_action": lanes.action.copy(), "_applied_action": stepped}
         return lanes.obs.copy(), lanes.reward.copy(), status == DIVERGED, status == TRUNCATED, info
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.lanes.close()

@@ -5,6 +5,7 @@ changes their meaning is refused. Any other is honoured by stepping through it: 
 episode or change the reward.
 """
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,14 +53,23 @@ def check_wrappers(env: Any, spec: LoopSpec) -> None:
 
 def time_limit(env: Any) -> int | None:
     """The shortest `TimeLimit` around `env`, in samples."""
-    limits = [w._max_episode_steps for w in wrappers_of(env) if type(w) is gym.wrappers.TimeLimit]
-    return min(limits, default=None)
+    return min((limit._max_episode_steps for limit in _time_limits(env)), default=None)
+
+
+def lift_time_limits(env: Any) -> None:
+    """Let no `TimeLimit` around `env` end an episode."""
+    for limit in _time_limits(env):
+        limit._max_episode_steps = sys.maxsize
 
 
 def must_be_stepped(env: Any) -> bool:
     """Whether a copy of the bare plant, under `time_limit`, would leave out some wrapper's work."""
     known = (*_ADDED_BY_MAKE, gym.wrappers.TimeLimit)
     return any(type(wrapper) not in known for wrapper in wrappers_of(env))
+
+
+def _time_limits(env: Any) -> list[Any]:
+    return [wrapper for wrapper in wrappers_of(env) if type(wrapper) is gym.wrappers.TimeLimit]
 
 
 def _is_any(wrapper: Any, names: set[str]) -> bool:

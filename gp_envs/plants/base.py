@@ -2,12 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gp_envs.checks import Array
 from gp_envs.spec import LoopSpec
+
+
+class Simulator(Protocol):
+    """Dynamics with a hidden state for each lane. Its methods write the outputs into `state`."""
+
+    def restart(self, lane: int, state: Array, rng: np.random.Generator) -> None: ...
+
+    def advance(self, lane: int, state: Array, u: Array) -> bool:
+        """Move one sample on. True if the episode cannot go further."""
+
+    def close(self) -> None: ...
+
+
+def _no_equation(x: Array, u: Array, p: Array) -> None:
+    raise TypeError("this plant has no equation: give it advance= or simulator=")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,8 +32,10 @@ class Plant:
     Attributes:
         advance: `advance(x, u, p)` moves the states `x` one sample on, in place, under inputs `u`
             and parameters `p`. Each has a row a lane. A state starts with the outputs.
+        simulator: Makes a `Simulator` for each environment, in place of `advance` and `restart`.
         start: The first state.
         restart: `restart(x, rng)` sets one lane's first state instead, if that is random.
+        first_outputs: `first_outputs(x, p)` corrects one lane's first outputs for its parameters.
         rest_input: The input before the first step; zero, clipped to the range, if None.
         parameters: Names and nominal values of the columns of `p`.
         process_noise: Whether `spec.noise_std` enters the state, or only the measurement.
@@ -27,10 +44,12 @@ class Plant:
     """
 
     spec: LoopSpec
-    advance: Callable[[Array, Array, Array], None]
+    advance: Callable[[Array, Array, Array], None] = _no_equation
+    simulator: Callable[[], Simulator] | None = None
     start: Any
     reference: Any
     restart: Callable[[Array, np.random.Generator], None] | None = None
+    first_outputs: Callable[[Array, Array], None] | None = None
     rest_input: Any = None
     parameters: Mapping[str, float] = field(default_factory=dict)
     process_noise: bool = False

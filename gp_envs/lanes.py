@@ -181,24 +181,24 @@ class Lanes:
             self.action, self._limits, self.counters, self.schedule, self.queue, self._u, self._p
         ):
             raise ValueError(f"action must be finite, got {self.action.squeeze()}")
-        if self._simulator:
-            self._simulate(self._simulator)
-        else:
-            self._advance(self.state, self._u, self._p)
-            self._measure(False)
+        truncated = self._simulate(self._simulator) if self._simulator else ()
+        self._advance(self.state, self._u, self._p)
+        self._measure(False)
+        for lane in truncated:
+            if self.counters[lane, STATUS] == RUNNING:
+                self.counters[lane, STATUS] = TRUNCATED
 
     def close(self) -> None:
         if self._simulator:
             self._simulator.close()
             self.counters[:, STATUS] = TRUNCATED  # its episodes are gone with it
 
-    def _simulate(self, simulator: Simulator) -> None:
-        status = self.counters[:, STATUS]
-        over = np.zeros(len(status), dtype=bool)
-        for lane in np.flatnonzero(status == RUNNING).tolist():
-            over[lane] = simulator.advance(lane, self.state[lane], self._u[lane])
-        self._measure(False)
-        status[over & (status == RUNNING)] = TRUNCATED
+    def _simulate(self, simulator: Simulator) -> list[int]:
+        """Move the running lanes on, and list those that can go no further."""
+        running = np.flatnonzero(self.counters[:, STATUS] == RUNNING).tolist()
+        return [
+            lane for lane in running if simulator.advance(lane, self.state[lane], self._u[lane])
+        ]
 
     def _measure(self, starting: bool) -> None:
         _measure(

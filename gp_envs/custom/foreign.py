@@ -42,12 +42,17 @@ def from_gymnasium(
     spec = LoopSpec((space.low.ravel(), space.high.ravel()), y_range, dt, y_lags, u_lags)
     plant = Plant(
         spec=spec,
+        advance=_leave_unchanged,
         simulator=partial(_Copies, _Whole(env), output),
         start=np.zeros(spec.n_y),
         reference=default_reference(spec),
         lookahead=0,
     )
     return TrackingEnv(plant, **options)
+
+
+def _leave_unchanged(x: Array, u: Array, p: Array) -> None:
+    """The copies do all the moving."""
 
 
 @dataclass

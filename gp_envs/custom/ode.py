@@ -21,11 +21,10 @@ MAX_EVALUATIONS = 1_000_000  # of the rates in one sample: some seconds
 _RELATIVE, _ABSOLUTE = 1e-8, 1e-11
 _REACH = 300  # half the segment, in tolerances: the solver's own errors must stay on the ramp
 _HALVINGS = 26  # 2**-26 is about _RELATIVE, so the averages are as smooth as the solver needs
-_NUDGE = (
-    1 / 1024
-)  # of the reach, for derivatives: below the tolerance, far above the averages' grain
+_NUDGE = 1 / 1024  # of the reach, for derivatives: below the tolerance, far above that grain
 _SMOOTH = 1e-4  # a smaller bend, relative to the rate, is curvature or rounding
-_FAR, _POLE = 1000, 30  # rates 30 times those 1,000 reaches away are a pole's, not a jump's
+_FAR = 1000  # reaches to where a pole's rates have faded, while a jump's have not
+_POLE = 30  # times the rates out there; 1/x gives about 250
 _STANDSTILL = 1e-14  # a smaller relative advance in time is at the limit of floating point
 _STEPS_BETWEEN_CHECKS = 20  # a check costs as much as two steps
 _CHECKS_BETWEEN_TURNS = 15  # most samples are done by then, unless the segment lies along a jump

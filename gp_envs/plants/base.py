@@ -21,10 +21,6 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
-def _no_equation(x: Array, u: Array, p: Array) -> None:
-    raise TypeError("this plant has no equation: give it advance= or simulator=")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Plant:
     """Dynamics, and the task that goes with them unless the user sets another.
@@ -32,7 +28,7 @@ class Plant:
     Attributes:
         advance: `advance(x, u, p)` moves the states `x` one sample on, in place, under inputs `u`
             and parameters `p`. Each has a row a lane. A state starts with the outputs.
-        simulator: Makes a `Simulator` for each environment, in place of `advance` and `restart`.
+        simulator: Makes a `Simulator` for each environment, which moves before `advance` does.
         start: The first state.
         restart: `restart(x, rng)` sets one lane's first state instead, if that is random.
         first_outputs: `first_outputs(x, p)` corrects one lane's first outputs for its parameters.
@@ -44,7 +40,7 @@ class Plant:
     """
 
     spec: LoopSpec
-    advance: Callable[[Array, Array, Array], None] = _no_equation
+    advance: Callable[[Array, Array, Array], None]
     simulator: Callable[[], Simulator] | None = None
     start: Any
     reference: Any

@@ -12,23 +12,31 @@ _HOMES = {
     "DualController": "controllers.dual",
     "GPIMC": "controllers.imc",
     "GPMPC": "controllers.mpc",
+    "Controller": "controllers.loop",
+    "Law": "controllers.loop",
+    "Phase": "controllers.loop",
+    "ModelController": "controllers.model_based",
+    "Estimator": "estimation.estimator",
+    "Dynamics": "dynamics.interface",
+    "PlainDynamics": "dynamics.plain",
+    "fit_dynamics": "identification.identify",
     "Oracle": "baselines.oracle",
     "PID": "baselines.pid",
     "STR": "baselines.linear",
     "PPO": "baselines.rl",
     "SAC": "baselines.rl",
     "TD3": "baselines.rl",
-    "Model": "models.model",
-    "identify": "models.identification",
-    "identify_arx": "models.identification",
-    "identify_exact": "models.identification",
+    "Model": "identification.model",
+    "identify": "identification.identify",
+    "identify_arx": "identification.identify",
+    "identify_exact": "identification.identify",
     "read_log": "logs.reading",
-    "validate": "models.validation",
+    "validate": "identification.validation",
     "Results": "evaluation.results",
     "evaluate": "evaluation.harness",
     "reproduce": "evaluation.reproduction",
     "rollout": "evaluation.rollout",
-    "load": "storage",
+    "load": "files.loading",
 }
 __all__ = list(_HOMES)
 
@@ -45,18 +53,26 @@ if TYPE_CHECKING:
     from gp_agents.controllers.dual import BDRGP as BDRGP
     from gp_agents.controllers.dual import DualController as DualController
     from gp_agents.controllers.imc import GPIMC as GPIMC
+    from gp_agents.controllers.loop import Controller as Controller
+    from gp_agents.controllers.loop import Law as Law
+    from gp_agents.controllers.loop import Phase as Phase
+    from gp_agents.controllers.model_based import ModelController as ModelController
     from gp_agents.controllers.mpc import GPMPC as GPMPC
+    from gp_agents.dynamics.interface import Dynamics as Dynamics
+    from gp_agents.dynamics.plain import PlainDynamics as PlainDynamics
+    from gp_agents.estimation.estimator import Estimator as Estimator
     from gp_agents.evaluation.harness import evaluate as evaluate
     from gp_agents.evaluation.reproduction import reproduce as reproduce
     from gp_agents.evaluation.results import Results as Results
     from gp_agents.evaluation.rollout import rollout as rollout
+    from gp_agents.files.loading import load as load
+    from gp_agents.identification.identify import fit_dynamics as fit_dynamics
+    from gp_agents.identification.identify import identify as identify
+    from gp_agents.identification.identify import identify_arx as identify_arx
+    from gp_agents.identification.identify import identify_exact as identify_exact
+    from gp_agents.identification.model import Model as Model
+    from gp_agents.identification.validation import validate as validate
     from gp_agents.logs.reading import read_log as read_log
-    from gp_agents.models.identification import identify as identify
-    from gp_agents.models.identification import identify_arx as identify_arx
-    from gp_agents.models.identification import identify_exact as identify_exact
-    from gp_agents.models.model import Model as Model
-    from gp_agents.models.validation import validate as validate
-    from gp_agents.storage import load as load
 
 
 def __getattr__(name: str) -> Any:

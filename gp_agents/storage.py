@@ -1,47 +1,108 @@
-"""Saved agents and models: a NumPy archive of plain arrays and one JSON document. No pickle."""
+"""Saved objects: a NumPy archive of plain arrays and one JSON document. No pickle.
 
-import importlib
+A class declares its settings, which are its constructor's arguments, and its state, which is what
+changes as it runs. Loading calls the constructor, with all its checks, and then lets in only state
+of the shapes that the constructor made. So no file can hand compiled code an array of another size.
+"""
+
+import inspect
 import json
 import os
 import secrets
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from enum import Enum
+from functools import cache, cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar, Self
 
 import numpy as np
 
 from gp_envs.spec import LoopSpec
 
-FORMAT, VERSION = "gp-control", 1
+Names = tuple[str, ...]
+FORMAT, VERSION = "gp-control", 2
+_classes: dict[str, type["Storable"]] = {}
 
-# The only classes that a file can name, and where they live today.
-_CLASSES = {
-    "Kernel": "gp.kernels",
-    "ExactGP": "gp.exact",
-    "RecursiveGP": "gp.recursive",
-    "KernelBank": "gp.bank",
-    "FullGP": "gp.full",
-    "EveryStepLearner": "gp.full",
-    "Model": "models.model",
-    "Tracker": "models.tracker",
-    "Signals": "controllers.signals",
-    "BDRGP": "controllers.dual",
-    "BDFGP": "controllers.dual",
-    "DualController": "controllers.dual",
-    "Excitation": "controllers.identified",
-    "GPIMC": "controllers.imc",
-    "GPMPC": "controllers.mpc",
-    "Planner": "controllers.planner",
-    "PID": "baselines.pid",
-    "STR": "baselines.linear",
-    "PPO": "baselines.rl",
-    "SAC": "baselines.rl",
-    "TD3": "baselines.rl",
-}
+
+class UnknownClass(ValueError):
+    """A file holds an object of a class that has not been imported."""
+
+
+@dataclass
+class Saved:
+    """An object as a file holds it, not yet built or checked.
+
+    State that an older format did not have may be left out, if it is not `complete`.
+    """
+
+    kind: str
+    settings: dict[str, Any]
+    state: dict[str, Any]
+    complete: bool = True
+
+
+class Derives:
+    """Copies and pickles leave out each `cached_property`, which is made again when needed.
+
+    That is where the forms that compiled code takes belong: they share arrays with their owner, and
+    may hold tokens that mean nothing in another process.
+    """
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = vars(self).copy()
+        for name in _cached_properties(type(self)):
+            attributes.pop(name, None)
+        return attributes
+
+    def copied(self, **changes: Any) -> Self:
+        """A shallow copy with these attributes replaced, unchecked."""
+        other = object.__new__(type(self))
+        vars(other).update(self.__getstate__(), **changes)
+        return other
+
+    def forget_derived(self) -> None:
+        for name in _cached_properties(type(self)):
+            vars(self).pop(name, None)
+
+
+class Storable(Derives):
+    """Something that `save` writes and `gp_agents.load` reads back.
+
+    Attributes:
+        saved_settings: The constructor's arguments, each kept as an attribute of that name.
+        saved_state: The attributes that change, besides those that base classes declare.
+
+    Either kind of attribute may have a leading underscore.
+    """
+
+    saved_settings: ClassVar[Names] = ()
+    saved_state: ClassVar[Names] = ()
+    _restoring = False  # true while `load` is calling the constructor
+
+    def __init_subclass__(cls) -> None:
+        _classes[_name_of(cls)] = cls
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this object to `path`, atomically. `gp_agents.load` reads it back."""
+        arrays: dict[str, Any] = {}
+        document = {"format": FORMAT, "version": VERSION, "object": _encode(self, arrays)}
+        arrays["document"] = np.frombuffer(json.dumps(document).encode(), dtype=np.uint8)
+        with atomic_write(path) as file:
+            np.savez(file, **arrays)
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, _attribute(self, name)) for name in self.saved_settings}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        type(self).__init__(self, **settings)
+
+    def _make_room(self, state: dict[str, Any]) -> None:
+        """Resize whatever grows, so that the saved state fits."""
+
+    def _loaded(self) -> None:
+        """Finish loading."""
 
 
 @contextmanager
@@ -61,92 +122,145 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-class Storable:
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this object to `path`, atomically. `gp_agents.load` reads it back."""
-        arrays: dict[str, Any] = {}
-        document = {"format": FORMAT, "version": VERSION, "object": _encode(self, arrays)}
-        arrays["document"] = np.frombuffer(json.dumps(document).encode(), dtype=np.uint8)
-        with atomic_write(path) as file:
-            np.savez(file, **arrays)
-
-    def _loaded(self) -> None:
-        """Finish loading."""
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("gp_agents.")
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The agent or model saved at `path`. Nothing in the file is executed."""
-    with open(path, "rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            document = json.loads(archive["document"].tobytes())
-            version = document["version"] if document["format"] == FORMAT else 0
-            loaded = _decode(document["object"], archive) if version == VERSION else None
-            newer = version > VERSION
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise ValueError(f"{path} is not a gp-control file, or is damaged") from error
-    if newer:
-        raise ValueError(
-            f"{path} has format version {version}, newer than the {VERSION} that this release "
-            "reads: upgrade gp-control"
+def _name_of(cls: type) -> str:
+    return cls.__name__ if _is_ours(cls) else f"{cls.__module__}:{cls.__qualname__}"
+
+
+@cache
+def _cached_properties(cls: type) -> frozenset[str]:
+    members = inspect.getmembers_static(cls)
+    return frozenset(name for name, member in members if isinstance(member, cached_property))
+
+
+def _attribute(owner: Storable, name: str) -> str:
+    private = f"_{name}"
+    return private if private in vars(owner) or not hasattr(owner, name) else name
+
+
+def _declared_state(cls: type) -> dict[str, bool]:
+    """Each name, and whether it is ours. A user's own state may take any shape."""
+    bases = reversed(cls.__mro__)
+    return {name: _is_ours(base) for base in bases for name in vars(base).get("saved_state", ())}
+
+
+def _check_declared(value: Storable) -> None:
+    cls = type(value)
+    if _is_ours(cls):
+        return
+    arguments = list(inspect.signature(cls).parameters.values())
+    named = [a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
+    wanted = tuple(name for name in named if name not in ("env", "spec", "seed"))
+    if "saved_state" not in vars(cls) or not set(wanted) <= set(cls.saved_settings):
+        raise TypeError(
+            f"to save a {cls.__name__}, keep its constructor's arguments as attributes and declare "
+            f"in its class: saved_settings = {wanted}, and saved_state = (the names of the "
+            "attributes that change as it runs)"
         )
-    if not isinstance(loaded, Storable):
-        raise ValueError(f"{path} is not a gp-control file, or is damaged")
-    loaded._loaded()
-    return loaded
 
 
-def _class_named(name: str) -> Any:
-    return getattr(importlib.import_module(f"gp_agents.{_CLASSES[name]}"), name)
+def _state_of(owner: Storable) -> dict[str, Any]:
+    """A part that the constructor makes needs only its state."""
+    _check_declared(owner)
+    state = {}
+    for name, ours in _declared_state(type(owner)).items():
+        value = getattr(owner, _attribute(owner, name))
+        state[name] = _state_of(value) if ours and isinstance(value, Storable) else value
+    return state
 
 
 def _encode(value: Any, arrays: dict[str, Any]) -> Any:
-    kind = type(value).__name__
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, np.ndarray):
-        key = f"array{len(arrays)}"
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        key = next((key for key, held in arrays.items() if held is value), f"array{len(arrays)}")
         arrays[key] = value
         return ["array", key]
-    if type(value) in (list, tuple):
+    if isinstance(value, list | tuple):
+        kind = "list" if isinstance(value, list) else "tuple"
         return [kind, [_encode(item, arrays) for item in value]]
-    if isinstance(value, dict):
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return ["dict", {key: _encode(item, arrays) for key, item in value.items()}]
-    if isinstance(value, np.random.Generator):
+    if isinstance(value, np.random.Generator) and isinstance(value.bit_generator, np.random.PCG64):
         return ["rng", value.bit_generator.state]
     if isinstance(value, LoopSpec):
         return ["spec", asdict(value)]
-    if kind in _CLASSES and type(value) is _class_named(kind):
-        return [kind, _encode(value.__getstate__(), arrays)]
+    if isinstance(value, Storable):
+        parts = {"state": _state_of(value), "settings": value._settings()}
+        return [_name_of(type(value)), _encode(parts, arrays)]
+    kind = type(value).__name__
     raise TypeError(f"cannot save an object that holds a {kind}: files hold data, never code")
 
 
-def _decode(node: Any, archive: Any) -> Any:
+def decode(node: Any, archive: Any, describe: Any) -> Any:
+    """A document's values. `describe(kind, content)` gives what stands for each object."""
     if not isinstance(node, list):
         return node
     kind, content = node
     if kind == "array":
         return archive[content]
     if kind in ("list", "tuple"):
-        items = [_decode(item, archive) for item in content]
+        items = [decode(item, archive, describe) for item in content]
         return items if kind == "list" else tuple(items)
     if kind == "dict":
-        return {key: _decode(item, archive) for key, item in dict(content).items()}
+        return {key: decode(item, archive, describe) for key, item in dict(content).items()}
     if kind == "rng":
         rng = np.random.default_rng(0)
         rng.bit_generator.state = content
         return rng
     if kind == "spec":
         return LoopSpec(**content)
-    value = object.__new__(_class_named(kind))
-    getattr(value, "__setstate__", vars(value).update)(_decode(content, archive))
-    return value
+    return describe(kind, decode(content, archive, describe))
+
+
+def build(value: Any) -> Any:
+    """The value, with each `Saved` in it turned into its object."""
+    if type(value) in (list, tuple):
+        return type(value)(map(build, value))
+    if isinstance(value, dict):
+        return {key: build(item) for key, item in value.items()}
+    if not isinstance(value, Saved):
+        return value
+    if value.kind not in _classes:
+        raise UnknownClass(value.kind)
+    built = object.__new__(_classes[value.kind])
+    vars(built)["_restoring"] = True
+    built._construct(build(value.settings))
+    _restore(built, build(value.state), value.complete)
+    del vars(built)["_restoring"]
+    return built
+
+
+def _restore(owner: Storable, state: dict[str, Any], complete: bool) -> None:
+    declared = _declared_state(type(owner))
+    if set(state) - set(declared) or (complete and set(declared) - set(state)):
+        raise ValueError(f"a {type(owner).__name__} has {sorted(declared)}, got {sorted(state)}")
+    owner._make_room(state)
+    for name, saved in state.items():
+        attribute, ours = _attribute(owner, name), declared[name]
+        fresh = getattr(owner, attribute) if ours else None
+        if isinstance(fresh, Storable):
+            _restore(fresh, saved, complete)
+        else:
+            setattr(owner, attribute if ours else name, _like(fresh, saved, name))
+    owner.forget_derived()
+
+
+def _like(fresh: Any, saved: Any, name: str) -> Any:
+    """The saved value, if it has the type and shape of the fresh one."""
+    if isinstance(fresh, np.ndarray):
+        if (saved.dtype, saved.shape) != (fresh.dtype, fresh.shape):
+            raise ValueError(f"{name} must have shape {fresh.shape} and type {fresh.dtype}")
+        return np.array(saved, dtype=fresh.dtype, order="C")
+    if isinstance(fresh, Enum | bool | int | float):
+        return type(fresh)(saved)
+    if fresh is not None and type(saved) is not type(fresh):
+        raise ValueError(f"{name} must be a {type(fresh).__name__}")
+    return saved

@@ -1,38 +1,102 @@
-"""How every hot loop in the project is compiled."""
+"""How every hot loop in the project is compiled.
 
-from collections.abc import Callable
+There is no fast-math: with it, LLVM orders a sum differently in each copy of a function, and which
+copy runs depends on what was cached. One seed must give the same bits everywhere.
+"""
+
+import ast
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.typing.templates import infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False}
+_inner_forms: list[Any] = []  # Numba holds them only weakly
+
+
+def _imported_files(path: Path, roots: dict[str, Path]) -> Iterator[Path]:
+    """The modules that a file imports from the packages in `roots`."""
+    for node in ast.parse(path.read_bytes()).body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, *parts = (prefix + alias.name).split(".")
+                if package in roots and parts:
+                    target = roots[package].joinpath(*parts)
+                    choices = target.with_suffix(".py"), target.parent.with_suffix(".py")
+                    choices += (target.parent / "__init__.py",)
+                    yield from [choice for choice in choices if choice.is_file()][:1]
 
 
 @cache
-def _drop_stale_code(package: Path) -> None:
-    """Numba notices a change in a function's own file, but not in the compiled ones it calls."""
-    with suppress(OSError):
-        sources = [path for path in package.rglob("*.py") if b".jit import" in path.read_bytes()]
-        newest = max((path.stat().st_mtime for path in sources), default=0)
-        for index in package.rglob("*.nbi"):
-            if index.stat().st_mtime < newest:
-                index.unlink()
+def _source_digest(package: str) -> str:
+    """A hash of the package's files that compile anything, and of all that they import."""
+    roots = {name: Path(next(iter(sys.modules[name].__path__))) for name in ("gp_envs", package)}
+    waiting = [path for path in roots[package].rglob("*.py") if b".jit import" in path.read_bytes()]
+    sources: dict[Path, bytes] = {}
+    while waiting:
+        if (path := waiting.pop()) not in sources:
+            sources[path] = path.read_bytes()
+            waiting += _imported_files(path, roots)
+    return hashlib.sha256(b"".join(sources[path] for path in sorted(sources))).hexdigest()[:12]
+
+
+class _PackageCache(FunctionCache):
+    """Numba notices a change in a function's own file, but not in a callee or constant elsewhere.
+
+    So the cached files are named after the whole package's source, and others are removed.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._digest = _source_digest(function.__module__.partition(".")[0])
+        self._stem = self._impl.filename_base.rpartition("-")[0]
+        name = f"{self._impl.filename_base}.{self._digest}"
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, self._digest)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            for path in Path(self.cache_path).glob(f"{self._stem}-*.nb[ic]"):
+                if self._digest not in path.name:
+                    path.unlink()
+        super().save_overload(sig, data)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    dispatcher: Any = numba.njit(**_OPTIONS, **options)(function)
+    if "." in function.__module__:
+        with suppress(RuntimeError, AttributeError):  # nowhere to write, or the JIT is switched off
+            dispatcher._cache = _PackageCache(function)
+    return cast(Function, dispatcher)
 
 
 def compiled(function: Function) -> Function:
     """Compile on first call, and cache on disk if any cache folder is writable."""
-    if depth := function.__module__.count("."):
-        _drop_stale_code(Path(function.__code__.co_filename).parents[depth - 1])
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _cached(function, _nrt=True)
+
+
+def in_place(function: Function) -> Function:
+    """The same for a function that makes no array, and so need not count references to any."""
+    return _cached(function, _nrt=False)
+
+
+def inner(function: Function) -> Function:
+    """Like `in_place`, but compiled only as part of its callers. From Python it is plain Python."""
+    if not numba.config.DISABLE_JIT:
+        # Numba's `register_jitable` would compile it again for each kind of caller.
+        _inner_forms.append(numba.njit(no_cpython_wrapper=True, **INNER_OPTIONS)(function))
+        infer_global(function, numba.types.Dispatcher(_inner_forms[-1]))
+    return function
 
 
 def inlined(function: Function) -> Function:

@@ -28,7 +28,7 @@ def _range(name: str, value: Any) -> tuple[tuple[float, ...], tuple[float, ...]]
     return tuple(low.tolist()), tuple(high.tolist())
 
 
-def _names(name: str, given: Any, letter: str, count: int) -> tuple[str, ...]:
+def channel_names(name: str, given: Any, letter: str, count: int) -> tuple[str, ...]:
     if given is None:
         return (letter,) if count == 1 else tuple(f"{letter}{i + 1}" for i in range(count))
     names = (given,) if isinstance(given, str) else tuple(map(str, given))
@@ -87,8 +87,8 @@ class LoopSpec:
             noise_std=noise,
             delay=whole("delay", self.delay, 0, MAX_DELAY),
             tracked=tracked,
-            u_names=_names("u_names", self.u_names, "u", n_u),
-            y_names=_names("y_names", self.y_names, "y", n_y),
+            u_names=channel_names("u_names", self.u_names, "u", n_u),
+            y_names=channel_names("y_names", self.y_names, "y", n_y),
         )
 
     @property

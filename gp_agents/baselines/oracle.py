@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from gp_agents.arrays import NUDGE
 from gp_agents.controllers.agent import Agent, UnsuitablePlant
-from gp_agents.controllers.planner import MAX_MOVES, Planner, previewed, shifted
+from gp_agents.controllers.planner import MAX_MOVES, Planner, shifted
+from gp_agents.scale import scaled, unscaled
 from gp_envs.checks import Array
 from gp_envs.env import TrackingEnv
 from gp_envs.lanes import CLOCK
 
-_NUDGE = 1e-5  # relative step of finite differences
-_GRID = np.linspace(0, 1, 21)
+_LEAST_SIZE = 1e-3  # of a state, for the step of its finite difference
+_GRID, _ZOOMS = np.linspace(0, 1, 21), 5  # find an input to a millionth of its range
+_ITERATIONS, _FIRST_ITERATIONS = 5, 20  # with a warm start and without: enough to converge
+_MOVE_WEIGHT = 1e-6  # makes the plan unique, and costs nothing that shows
 
 
 class Oracle(Agent):
@@ -39,7 +43,7 @@ class Oracle(Agent):
             weights=squares / squares.mean(),
             q=self._q,
             rate=np.full(spec.n_u, np.inf),
-            move_weight=1e-6,
+            move_weight=_MOVE_WEIGHT,
         )
         self.reset()
 
@@ -48,6 +52,9 @@ class Oracle(Agent):
         self._warm: Array | None = None
         self._plan: Array | None = None
         self._last = np.zeros(self.spec.n_u)
+
+    def _settings(self) -> dict[str, Any]:
+        raise TypeError("an Oracle cannot be saved: it holds its environment")
 
     def learn(self, env: Any, steps: int) -> None:
         """There is nothing to learn, so no samples are taken."""
@@ -63,7 +70,7 @@ class Oracle(Agent):
         return states
 
     def _scaled(self, states: Array) -> Array:
-        return (states[:, : self.spec.n_y] - self.spec.y_scale[0]) / self.spec.y_scale[1]
+        return scaled(states[:, : self.spec.n_y], self.spec.y_scale)
 
     def _forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Array]:
         spec, (u_middle, u_half) = self.spec, self.spec.u_scale
@@ -76,8 +83,8 @@ class Oracle(Agent):
             return self._scaled(states[1:]), np.zeros(0)
         size = states.shape[1]
         nudges = np.zeros((steps, size + spec.n_u))
-        nudges[:, :size] = _NUDGE * (np.abs(states).max(axis=0) + 1e-3)
-        nudges[:, size:] = _NUDGE * np.where(inputs > u_middle, -u_half, u_half)  # within range
+        nudges[:, :size] = NUDGE * (np.abs(states).max(axis=0) + _LEAST_SIZE)
+        nudges[:, size:] = NUDGE * np.where(inputs > u_middle, -u_half, u_half)  # within range
         points = np.hstack([states[:-1], inputs])[:, None] + nudges[:, None] * np.eye(
             size + spec.n_u
         )
@@ -96,10 +103,10 @@ class Oracle(Agent):
         """Zoom in on the best single input; among equals, the nearest to the last."""
         spec, low, high = self.spec, -1.0, 1.0
         states = self._state.repeat(len(_GRID), axis=0)
-        zero = -spec.u_scale[0, 0] / spec.u_scale[1, 0]
-        for _ in range(5):
+        zero = scaled(0.0, spec.u_scale[:, 0])
+        for _ in range(_ZOOMS):
             u = low + (high - low) * _GRID
-            after = self._advance(states, spec.u_scale[0] + spec.u_scale[1] * u[:, None])
+            after = self._advance(states, unscaled(u[:, None], spec.u_scale))
             errors = self._scaled(after)[:, spec.tracked[0]] - reference
             cost = np.nan_to_num(errors**2 + self._q * (u - zero) ** 2, nan=np.inf)
             crossings = np.flatnonzero(errors[:-1] * errors[1:] <= 0)
@@ -113,15 +120,16 @@ class Oracle(Agent):
 
     def _decide(self) -> Array:
         planner, task = self._planner, self._env.task
-        reference = previewed(self.spec, self.signals.now, task.delay, planner.steps)
+        reference = self.signals.references(task.delay)
         self._state = self._env.lanes.state
         for pending in self._env.lanes.queue[0, :, None]:
             self._state = self._advance(self._state, pending)
         if planner.horizon == self.spec.n_u == self.spec.n_tracked == 1:
-            return self._invert(reference.item())
-        starts = [np.zeros((planner.horizon, self.spec.n_u)) if self._warm is None else self._warm]
-        iterations = 20 if self._warm is None else 5
-        plan = planner.solve(self._forecast, starts, self._last, reference, None, iterations)
+            return self._invert(reference.item(0))
+        start = np.zeros((planner.horizon, self.spec.n_u)) if self._warm is None else self._warm
+        iterations = _FIRST_ITERATIONS if self._warm is None else _ITERATIONS
+        planner.aim(self._last, reference)
+        plan = planner.solve(self._forecast, start, [], iterations)
         self._plan = plan.inputs
         return plan.inputs[0]
 

@@ -28,6 +28,8 @@ class RLAgent(Agent):
     _actor: tuple[str, ...]  # prefixes of the actor's layers among the policy's weights
     _squashed = True
     learns_in_stages = True
+    saved_settings = ("settings",)
+    saved_state = ("weights", "statistics")
 
     def __init__(
         self, env: Any, *, settings: dict[str, Any] | None = None, seed: int | None = None
@@ -36,7 +38,10 @@ class RLAgent(Agent):
         # One-step tasks need little foresight, and learn far faster without it.
         gamma = max(1 - 1.5 / self.spec.preview, 0.1)
         tuned = {"gamma": gamma, **self._tuned()}
-        self.settings = checked(self._algorithm, merged(tuned, settings or {}))
+        if settings and self._restoring:  # they were checked, and a policy acts without torch
+            self.settings = settings
+        else:
+            self.settings = checked(self._algorithm, merged(tuned, settings or {}))
         if has_schedule(self.settings):
             self.learns_in_stages = False  # a schedule runs out within each call of `learn`
         self.weights: dict[str, Array] = {}
@@ -46,9 +51,7 @@ class RLAgent(Agent):
         self._compile()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "_trainer": None}
-        state.pop("_layers", None)
-        return state
+        return super().__getstate__() | {"_trainer": None}
 
     def _tuned(self) -> dict[str, Any]:
         return {
@@ -73,7 +76,7 @@ class RLAgent(Agent):
             self._trainer.restore(self.weights, self.statistics)
         self._trainer.train(steps, int(self.rng.integers(2**31)))
         self.weights, self.statistics = self._trainer.weights(), self._trainer.statistics()
-        vars(self).pop("_layers", None)
+        self.forget_derived()
 
     @cached_property
     def _layers(self) -> list[tuple[Array, Array]]:

@@ -49,8 +49,8 @@ def fit(
 ) -> None:  # fmt: skip
     """Identify a model from a log (CSV, .xlsx, .mat, .gz), and validate it beside linear ARX."""
     from gp_agents.evaluation import tables
+    from gp_agents.identification.workflow import fit_and_validate
     from gp_agents.logs.reading import read_log
-    from gp_agents.models.workflow import fit_and_validate
     from gp_agents.storage import atomic_write
 
     if time and no_clock:

@@ -1,1 +1,1 @@
-"""Control laws over a model. They know a loop only by its spec."""
+"""Controllers: one loop, composed of an estimator and a law."""

@@ -1,4 +1,4 @@
-"""What every controller and baseline shares."""
+"""What every controller and baseline shares: the calls that users make."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gp_agents.controllers.signals import Signals
+from gp_agents.controllers.actuator import Actuator
+from gp_agents.estimation.estimator import expect_no_change
+from gp_agents.estimation.signals import Signals
 from gp_agents.storage import Storable
 from gp_envs.checks import Array, whole
 from gp_envs.env import spec_of
@@ -15,7 +17,6 @@ from gp_envs.spec import LoopSpec
 from gp_envs.wrappers import check_wrappers
 
 MAX_TRAINING_SAMPLES = 100_000_000
-UNMODELLED = 0.25**2  # the variance expected of an output that no model predicts
 _compiled: set[object] = set()
 
 
@@ -27,7 +28,10 @@ class Agent(Storable, ABC):
     """A controller for the loop that `env`, an environment or a `LoopSpec`, describes.
 
     A subclass works in scaled units: `_decide` turns `signals.now` into an input, and `_digest`
-    learns from a transition.
+    learns from a transition. To be saved, it declares `saved_settings` and `saved_state`.
+
+    Args:
+        rate_limit: The largest change of an input in one sample.
 
     Attributes:
         learning: Set it to False to keep controlling with what has been learnt so far.
@@ -37,32 +41,35 @@ class Agent(Storable, ABC):
 
     default_training = 0
     learns_in_stages = False
+    saved_state = ("learning", "rng", "signals", "actuator", "previous")
 
-    def __init__(self, env: Any, *, seed: int | None = None) -> None:
+    def __init__(self, env: Any, *, rate_limit: Any = None, seed: int | None = None) -> None:
         self.spec: LoopSpec = spec_of(env)
         self.learning = True
-        self.signals = Signals(self.spec)
+        self.signals, self.actuator = Signals(self.spec), Actuator(self.spec, rate_limit)
         self.rng = np.random.default_rng(seed)
         self._previous: tuple[Array, Array] | None = None
 
     def act(self, obs: Any) -> Array:
-        """The next input, finite and within `u_range`. Learns nothing."""
-        self.signals.read(obs)
-        return self.signals.physical(self._decide())
+        """The next input: finite, within `u_range` and within the rate limit. Learns nothing."""
+        return self._send(obs, self._decide)
 
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn from the input really applied. A missing output is NaN."""
         self.signals.read_transition(obs, action, next_obs)
+        if self.actuator.limits_rate:
+            self.actuator.moved_to(self.signals.action)
         self._digest()
 
     def reset(self) -> None:
         """Start an episode: clear filters and integrators, and keep what was learnt."""
         self.signals.reset()
+        self.actuator.settle()
         self._previous = None
 
     def learn(self, env: Any, steps: int) -> None:
         """Practise on `env` for exactly `steps` samples."""
-        for transition in self._transitions(env, steps, self.act):
+        for transition in self._transitions(env, steps):
             self.observe(*transition)
 
     def predict(
@@ -86,10 +93,15 @@ class Agent(Storable, ABC):
     def _decide(self) -> Array: ...
 
     def _digest(self) -> None:
-        """With no model, expect no change."""
-        signals = self.signals
-        signals.expected[0], signals.expected[1] = signals.now[: self.spec.n_y], UNMODELLED
-        signals.screen()
+        expect_no_change(self.signals)
+        self.signals.screen()
+
+    def _send(self, obs: Any, decide: Callable[[], Array]) -> Array:
+        """Every input that an agent gives a plant is made here."""
+        self.signals.read(obs)
+        if self.actuator.limits_rate:
+            self.actuator.locate(self.signals)
+        return self.actuator.send(decide())
 
     def _check_training(self, env: Any, steps: int) -> None:
         whole("steps", steps, 0, MAX_TRAINING_SAMPLES)
@@ -102,9 +114,16 @@ class Agent(Storable, ABC):
             )
 
     def _transitions(
-        self, env: Any, steps: int, policy: Callable[[Array], Array], seed: int | None = None
+        self,
+        env: Any,
+        steps: int,
+        decide: Callable[[], Array] | None = None,
+        seed: int | None = None,
     ) -> Iterator[tuple[Array, Array, float, Array]]:
-        """Run `policy` over as many episodes as `steps` takes. No transition spans a reset."""
+        """Run for as many episodes as `steps` takes. No transition spans a reset.
+
+        `decide` gives scaled inputs in place of the agent's own.
+        """
         self._check_training(env, steps)
         seed = int(self.rng.integers(2**63)) if seed is None else seed
         obs = None
@@ -112,7 +131,7 @@ class Agent(Storable, ABC):
             if obs is None:
                 obs, _ = env.reset(seed=None if step else seed)
                 self.reset()
-            action = policy(obs)
+            action = self._send(obs, decide) if decide else self.act(obs)
             next_obs, reward, terminated, truncated, info = env.step(action)
             if terminated:  # a diverged output is clipped, so it is no measurement
                 next_obs[: self.spec.n_y] = np.nan
@@ -120,18 +139,24 @@ class Agent(Storable, ABC):
             obs = None if terminated or truncated else next_obs
         self.reset()
 
+    def _settings(self) -> dict[str, Any]:
+        return {"spec": self.spec, **super()._settings()}
+
+    def _construct(self, settings: dict[str, Any]) -> None:
+        type(self).__init__(self, settings.pop("spec"), **settings)
+
     def _compile(self, variant: object = None) -> None:
-        """Run a copy for two steps, once a process, so that the real loop never compiles."""
+        """Rehearse on a copy, once a process, so that the real loop never compiles."""
         key = (type(self), variant)
-        if key not in _compiled:
-            twin, obs = copy.deepcopy(self), self.spec.obs_scale[0]
-            for _ in range(2):
-                twin.observe(obs, twin.act(obs), 0.0, obs)
-            twin._rehearse()
+        if key not in _compiled and not self._restoring:
+            copy.deepcopy(self)._rehearse()
             _compiled.add(key)
 
     def _rehearse(self) -> None:
-        """Reach compiled code that the first steps do not."""
+        """Reach all the compiled code that this agent will use."""
+        obs = self.spec.obs_scale[0]
+        for _ in range(2):
+            self.observe(obs, self.act(obs), 0.0, obs)
 
     def _loaded(self) -> None:
         self._compile()

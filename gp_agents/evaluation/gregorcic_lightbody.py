@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 from gp_agents.controllers.imc import GPIMC, Limit
 from gp_agents.evaluation.rollout import Episode, rollout
 from gp_agents.evaluation.tables import number
-from gp_agents.models.identification import identify_exact
+from gp_agents.identification.identify import identify_exact
 from gp_envs import RandomSteps, Steps, TrackingEnv
 from gp_envs.checks import Array
 
@@ -60,8 +60,9 @@ def modelling(seed: int) -> tuple[dict[int, Figure], pd.DataFrame]:
     bottom.plot(time, u)
     bottom.axvspan(8, 11, color="0.9")
 
-    weights = model.form.rates[0] / model.x_scale[1] ** 2
-    ours = [*weights, model.form.amplitudes[0] * model.y_scale[1, 0] ** 2, model.noise_std[0] ** 2]
+    found = model.hyperparameters["y"]
+    weights = [length**-2 for length in found["lengths"].values()]
+    ours = [*weights, found["variance"], found["noise_std"] ** 2]
     columns = {"hyperparameter": _PUBLISHED.keys(), "published": _PUBLISHED.values()}
     return {1: training, 2: validation}, pd.DataFrame(columns | {"ours": map(number, ours)})
 

@@ -96,10 +96,18 @@ class Scoring:
         y, r, u = (np.full((steps, n), np.nan) for n in (spec.n_y, spec.n_tracked, spec.n_u))
         return _scored(Episode(y, r, u, seconds=y[:, 0], errors=y[:, 0], failure=why))
 
+    def _padded(self, rows: Array) -> Array:
+        """A foreign environment may end an episode early."""
+        missing = np.full((self.matchup.steps - len(rows), *rows.shape[1:]), np.nan)
+        return np.concatenate([rows, missing])
+
     def _part(self, runs: list[Part]) -> Part:
         """Joins single runs. What only the first one has is passed on as it is."""
         facts = {name: [run.facts[name] for run in runs] for name in _RUN_FACTS}
-        arrays = {name: np.array([run.arrays[name] for run in runs]) for name in TRAJECTORIES}
+        arrays = {
+            name: np.array([self._padded(run.arrays[name]) for run in runs])
+            for name in TRAJECTORIES
+        }
         return Part({"run": list(self.runs)} | runs[0].facts | facts, runs[0].arrays | arrays)
 
 

@@ -24,7 +24,8 @@ from gp_agents.evaluation.work import (
     derived_seed,
     seeded_globals,
 )
-from gp_agents.storage import Storable, load
+from gp_agents.files.loading import load
+from gp_agents.storage import Storable
 from gp_agents.threads import one_thread
 from gp_envs import Task, TrackingEnv
 

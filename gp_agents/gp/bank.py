@@ -1,30 +1,33 @@
 """A bank of recursive GPs for y = f(x) + g(x) u, weighted by how well each has predicted.
 
-In each member f is a constant, a linear part and a squared-exponential part, and g is a constant
-and a squared-exponential part, on one self-placing basis. The bank learns the hyperparameters, and
-each member its noise, at a cost that does not depend on how much has been seen.
+Each member is a sparse GP whose terms serve f and g alike, with a Kalman filter on their weights.
+The members differ in their kernels, so the bank learns the hyperparameters, and each member its
+noise, at a cost that does not depend on how much has been seen.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import exp, log
 from typing import NamedTuple
 
 import numpy as np
 
-from gp_agents.gp import affine, basis
-from gp_agents.gp.affine import MU, NOISE, NU, C, F, G
+from gp_agents.arrays import Records, add_rows, clear, clipped, copy, dot, record_type
+from gp_agents.bundle import Bundle
+from gp_agents.gp import affine, change, sparse
 from gp_agents.gp.kalman import correct
+from gp_agents.gp.kernels import Kernel
 from gp_envs.checks import Array, whole
-from gp_envs.jit import compiled
+from gp_envs.jit import in_place, inner
 
-MAX_SLOTS = 256
+MAX_SLOTS, MAX_MEMBERS = 256, 64
 
 
 class Member(NamedTuple):
     """One hypothesis about the plant.
 
     Attributes:
-        length: Length scale with one regressor; it grows with the root of their number.
+        length: Multiplies the lengths of the bank's kernel.
         f_variance: Prior variance of the nonlinear part of f; `g_variance` likewise.
         drift: Variance that the offset, slopes and relative gain take on each step.
         alarm: Accumulated surprise at which the member doubts all that it has learnt.
@@ -34,154 +37,132 @@ class Member(NamedTuple):
     f_variance: float
     g_variance: float
     drift: float = 0.0
-    alarm: float = affine.ALARM
+    alarm: float = change.ALARM
 
 
 MEMBERS = (
-    Member(0.8, 0.006, 0.25),
-    Member(0.35, 0.04, 0.05),
-    Member(1.0, 0.8, 3.5),
-    Member(0.45, 0.15, 0.8, drift=7e-5),
+    Member(0.8, 0.006, 0.25),  # nearly linear
+    Member(0.35, 0.04, 0.05),  # fine detail
+    Member(1.0, 0.8, 3.5),  # strongly but smoothly curved
+    Member(0.45, 0.15, 0.8, drift=7e-5),  # changing
 )
-_NOVEL = 1e-4  # the least novelty that earns a basis point
-_MEMORY = 0.99  # of the evidence for each member, and of its noise estimate
+_LEAST_NOVELTY = 1e-4  # that earns a centre: the basis then misses under 1% of a deviation
+_MEMORY = 0.99  # of evidence and noise estimates: some 100 samples, so that both can change
+_LEAST_EVIDENCE = -30.0  # below the best member's, so that any member can come back
+_TAIL_DEGREES = 10.0  # evidence is Student's t, so that one freak sample cannot decide
+_GREATEST_NOISE_SCORE = 9.0  # nor can an error beyond three deviations inflate the noise
+_ROUNDING = 1e-11  # of the prior variance: outweighs rounding error, however far out x lies
+_LEAST_DRIFT = 1e-13  # keeps the covariance positive over a long noise-free hold
 
-# A member's ledger: its moments at the focus, then these.
-_NOVELTY, _EVIDENCE, _NOISE_COUNT, _LEAST_NOISE, _SURPRISE, _DRIFT, _ALARM = range(6, 13)
-# A member's vectors, each as long as its weights: f's features, slopes and offset, then g's
-# features and constant.
-_MEAN, _PRIOR, _FEATURES, _F_CROSS, _G_CROSS, _KERNEL, _RECENCY, _RATES = range(8)
-
-
-@compiled
-def _focus_member(
-    x: Array, centres: Array, whitener: Array, vectors: Array, cov: Array, ledger: Array
-) -> None:
-    slots, size = len(centres), len(cov)
-    split = slots + len(x) + 1
-    phi = vectors[_FEATURES]
-    basis.kernel_values(centres, vectors[_RATES], x, vectors[_KERNEL])
-    novelty = basis.whiten(whitener, vectors[_KERNEL], phi)
-    for d in range(len(x)):
-        phi[slots + d] = x[d]
-    for i in range(slots):
-        phi[split + i] = phi[i]
-    phi[split - 1] = phi[size - 1] = 1.0
-    for j in range(size):
-        vectors[_F_CROSS, j] = vectors[_G_CROSS, j] = 0.0
-    for i in range(size):
-        row, weight = (_F_CROSS if i < split else _G_CROSS), phi[i]
-        if weight != 0:
-            for j in range(size):
-                vectors[row, j] += weight * cov[i, j]
-    f = g = mu = nu = c = 0.0
-    for i in range(split):
-        f += phi[i] * vectors[_MEAN, i]
-        c += phi[i] * vectors[_F_CROSS, i]
-        nu += 2 * phi[i] * vectors[_G_CROSS, i]
-    for i in range(split, size):
-        g += phi[i] * vectors[_MEAN, i]
-        mu += phi[i] * vectors[_G_CROSS, i]
-    ledger[F], ledger[G], ledger[NU], ledger[_NOVELTY] = f, g, nu, novelty
-    ledger[MU] = max(mu, 0.0) + novelty * vectors[_PRIOR, split]
-    ledger[C] = max(c, 0.0) + novelty * vectors[_PRIOR, 0]
+LEDGER = record_type(
+    "evidence", "noise_count", "least_noise", "surprise", "drift", "alarm", *affine.MOMENT_FIELDS
+)
 
 
-@compiled
-def _focus(
-    x: Array, point: Array, centres: Array, whiteners: Array, vectors: Array, covs: Array,
-    ledgers: Array, moments: Array,
-) -> None:  # fmt: skip
-    """The mixture's moments. The last entry of `point` says whether they are still current."""
-    current = point[-1] == 1
-    for d in range(len(x)):
-        current &= point[d] == x[d]
-        point[d] = x[d]
-    if current:
-        return
-    point[-1] = 1
-    best = -np.inf
-    for m in range(len(ledgers)):
-        _focus_member(point[:-1], centres[m], whiteners[m], vectors[m], covs[m], ledgers[m])
-        best = max(best, ledgers[m, _EVIDENCE])
-    moments[:] = total = 0.0
-    for m in range(len(ledgers)):
-        ledgers[m, _EVIDENCE] = max(ledgers[m, _EVIDENCE] - best, -30.0)
-        weight = exp(ledgers[m, _EVIDENCE])
+class _Bank(Bundle):
+    """Arrays have a row a member. A member's weights are f's, then g's."""
+
+    basis: sparse.Basis
+    ledgers: Records
+    means: Array
+    covs: Array
+    priors: Array
+    x: Array  # the point focused on
+    moments: Records  # the mixture's there
+    terms: Array
+    crosses: Array  # the covariance of the weights with f, and with g
+    blocks: Array  # where the weights of f's features start, and those of g's
+
+
+@inner
+def _focus_member(bank: _Bank, m: int) -> None:
+    x, terms, ledger, size = bank.x, bank.terms[m], bank.ledgers[m], bank.terms.shape[1]
+    terms[0] = 1.0
+    copy(x, terms[1:])
+    sparse.visit(bank.basis, m, x)
+    residual = sparse.features(bank.basis, m, x, terms[1 + len(x) :])
+    with_f, with_g = bank.crosses[m, 0], bank.crosses[m, 1]
+    clear(with_f)
+    clear(with_g)
+    add_rows(terms, bank.covs[m], with_f)
+    add_rows(terms, bank.covs[m][size:], with_g)
+    ledger.f, ledger.g = dot(terms, bank.means[m]), dot(terms, bank.means[m][size:])
+    ledger.c = max(dot(terms, with_f), 0.0) + residual * bank.priors[m, size - 1]
+    ledger.mu = max(dot(terms, with_g[size:]), 0.0) + residual * bank.priors[m, 2 * size - 1]
+    ledger.nu = 2 * dot(terms, with_g)
+
+
+@in_place
+def _focus(bank: _Bank) -> None:
+    """The mixture's moments: the members' mean, plus their disagreement."""
+    best, total, mix = -np.inf, 0.0, bank.moments[0]
+    for m in range(len(bank.ledgers)):
+        _focus_member(bank, m)
+        best = max(best, bank.ledgers[m].evidence)
+    mix.f = mix.g = mix.mu = mix.nu = mix.c = mix.noise = 0.0
+    for member in bank.ledgers:
+        member.evidence = max(member.evidence - best, _LEAST_EVIDENCE)
+        weight = exp(member.evidence)
         total += weight
-        share = weight / total
-        f_gap, g_gap = ledgers[m, F] - moments[F], ledgers[m, G] - moments[G]
-        for i in range(len(moments)):
-            moments[i] += share * (ledgers[m, i] - moments[i])
-        between = share * (1 - share)  # members that disagree add variance
-        moments[MU] += between * g_gap * g_gap
-        moments[NU] += between * 2 * f_gap * g_gap
-        moments[C] += between * f_gap * f_gap
+        share, f_gap, g_gap = weight / total, member.f - mix.f, member.g - mix.g
+        mix.f += share * f_gap
+        mix.g += share * g_gap
+        mix.mu += share * (member.mu - mix.mu + (1 - share) * g_gap * g_gap)
+        mix.nu += share * (member.nu - mix.nu + (1 - share) * 2 * f_gap * g_gap)
+        mix.c += share * (member.c - mix.c + (1 - share) * f_gap * f_gap)
+        mix.noise += share * (member.noise - mix.noise)
 
 
-@compiled
-def _place(
-    x: Array, centres: Array, whitener: Array, vectors: Array, cov: Array, ledger: Array
-) -> None:
-    """Make x a centre if it is novel, and worth more than the centre that it would replace."""
-    slot = basis.slot_for(whitener, vectors[_RECENCY], vectors[_KERNEL], ledger[_NOVELTY], _NOVEL)
-    if slot < 0 or vectors[_PRIOR, 0] == 0:
-        return
-    if whitener[:, slot].any():
-        mirror = basis.evict(whitener, slot)
-        for first in (0, len(centres) + len(x) + 1):
-            basis.forget(vectors[_MEAN], cov, first, 1, mirror, slot, vectors[_PRIOR, first])
-        _focus_member(x, centres, whitener, vectors, cov, ledger)
-    basis.admit(centres, whitener, slot, x, vectors[_FEATURES], ledger[_NOVELTY])
-    _focus_member(x, centres, whitener, vectors, cov, ledger)
+@inner
+def _judge(ledger: Records, u: float, y: float) -> bool:
+    """Book a member's error: its evidence, noise and surprise. True if that raises its alarm."""
+    expected, variance = affine.prediction(ledger, u)
+    score = (y - expected) * (y - expected) / variance
+    fit = -log(variance) / 2 - (_TAIL_DEGREES + 1) / 2 * log(1 + score / _TAIL_DEGREES)
+    ledger.evidence = _MEMORY * ledger.evidence + fit
+
+    # Recursive maximum likelihood: a sample counts as far as noise explains its variance.
+    share = ledger.noise / variance
+    ledger.noise_count = 1 + _MEMORY * (ledger.noise_count - 1) + share * share
+    step = share * (min(score, _GREATEST_NOISE_SCORE) - 1) / (ledger.noise_count + 1)
+    ledger.noise = clipped(ledger.noise * (1 + step), ledger.least_noise, 1.0)
+
+    ledger.surprise = change.surprise_after(ledger.surprise, score)
+    if (np.inf if change.runs_away(score, y) else ledger.surprise) <= ledger.alarm:
+        return False
+    ledger.surprise = 0.0
+    return True
 
 
-@compiled
-def _update(
-    u: float, y: float, point: Array, centres: Array, whiteners: Array, all_vectors: Array,
-    covs: Array, ledgers: Array,
-) -> None:  # fmt: skip
-    x, slots, size = point[:-1], centres.shape[1], covs.shape[1]
-    point[-1] = 0
-    for m in range(len(ledgers)):
-        vectors, cov, ledger = all_vectors[m], covs[m], ledgers[m]
-        expected, variance = affine.prediction(ledger, u)
-        score = (y - expected) ** 2 / variance
-        # Student's t, so that one freak sample cannot decide between the members.
-        fit = -0.5 * log(variance) - 5.5 * log(1 + score / 10)
-        ledger[_EVIDENCE] = _MEMORY * ledger[_EVIDENCE] + fit
-
-        # Recursive maximum likelihood: a sample counts as far as noise explains its variance.
-        share = ledger[NOISE] / variance
-        ledger[_NOISE_COUNT] = 1 + _MEMORY * (ledger[_NOISE_COUNT] - 1) + share * share
-        change = share * (min(score, 9.0) - 1) / (ledger[_NOISE_COUNT] + 1)
-        ledger[NOISE] = min(max(ledger[NOISE] * (1 + change), ledger[_LEAST_NOISE]), 1.0)
-
-        ledger[_SURPRISE] = affine.accumulate_surprise(ledger[_SURPRISE], score, y)
-        if ledger[_SURPRISE] > ledger[_ALARM]:
-            ledger[_SURPRISE] = 0.0
-            cov[:] = 0.0
-            for i in range(size):
-                cov[i, i] = vectors[_PRIOR, i]
-            cov[slots + len(x), slots + len(x)], cov[-1, -1] = affine.widened_prior(y)
-            _focus_member(x, centres[m], whiteners[m], vectors, cov, ledger)
-        _place(x, centres[m], whiteners[m], vectors, cov, ledger)
+@in_place
+def _update(bank: _Bank, u: float, y: float) -> None:
+    x, size = bank.x, bank.terms.shape[1]
+    for m in range(len(bank.ledgers)):
+        ledger, cov, prior, terms = bank.ledgers[m], bank.covs[m], bank.priors[m], bank.terms[m]
+        changed = _judge(ledger, u, y)
+        if changed:
+            for i in range(len(cov)):
+                clear(cov[i])
+                cov[i, i] = prior[i]
+            cov[0, 0], cov[size, size] = affine.widened_prior(y)
+        if prior[size - 1] > 0:  # a linear member needs no centres
+            phi, posterior = terms[1 + len(x) :], (bank.means[m], cov, prior)
+            changed |= sparse.offer(bank.basis, m, x, phi, _LEAST_NOVELTY, posterior, bank.blocks)
+        if changed:
+            _focus_member(bank, m)
 
         expected, variance = affine.prediction(ledger, u)
-        cross, prior = vectors[_F_CROSS], 0.0
+        cross = bank.crosses[m, 0]
+        for i in range(len(cross)):
+            cross[i] += u * bank.crosses[m, 1, i]
         for i in range(size):
-            cross[i] += u * vectors[_G_CROSS, i]
-            prior += vectors[_PRIOR, i] * vectors[_FEATURES, i] ** 2
-        # The second term outweighs rounding error, however far out x lies.
-        correct(vectors[_MEAN], cov, cross, y - expected, variance + 1e-11 * prior)
-        for i in range(size):
-            drift = 1e-13
-            if i == size - 1:
-                drift += ledger[_DRIFT] * ledger[G] ** 2
-            elif slots <= i <= slots + len(x):
-                drift += ledger[_DRIFT]
-            if cov[i, i] < vectors[_PRIOR, i]:
-                cov[i, i] += drift
+            variance += _ROUNDING * (prior[i] + prior[size + i]) * terms[i] * terms[i]
+        correct(bank.means[m], cov, cross, y - expected, variance)
+
+        for i in range(len(cov)):
+            if cov[i, i] < prior[i]:
+                share = 1.0 if i <= len(x) else ledger.g * ledger.g if i == size else 0.0
+                cov[i, i] += _LEAST_DRIFT + share * ledger.drift
 
 
 class KernelBank(affine.AffineRegressor):
@@ -190,8 +171,12 @@ class KernelBank(affine.AffineRegressor):
     Args:
         noise: The least noise variance if known, else None.
         persistent: Which regressor is the last value of y.
-        slots: Basis points a member; by default 12 to 24, more for more regressors.
+        slots: Centres a member; by default 12 to 24, more for more regressors.
+        kernel: What the members stretch and amplify, as far as it is not fixed.
     """
+
+    saved_settings = ("dims", "noise", "persistent", "slots", "members", "kernel")
+    saved_state = ("gp", "ledgers", "means", "covs")
 
     def __init__(
         self,
@@ -201,35 +186,63 @@ class KernelBank(affine.AffineRegressor):
         persistent: int = 0,
         slots: int | None = None,
         members: Sequence[Member] = MEMBERS,
+        kernel: Kernel | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(dims, persistent)
         slots = min(8 + 4 * dims, 24) if slots is None else whole("basis_size", slots, 1, MAX_SLOTS)
-        length, f_variance, g_variance, drift, alarm = np.array(members, dtype=np.float64).T
-        count, split, size = len(members), slots + dims + 1, 2 * slots + dims + 2
-        self._point = np.zeros(dims + 1)
-        self._centres = np.zeros((count, slots, dims))
-        self._whiteners = np.zeros((count, slots, slots))
-        self._vectors = np.zeros((count, 8, size))
-        self._vectors[:, _RATES] = 1 / (dims * length[:, None] ** 2)
-        prior = self._vectors[:, _PRIOR]
-        prior[:, :slots], prior[:, split:] = f_variance[:, None], g_variance[:, None]
-        prior[:, slots:split] = affine.SLOPE_VARIANCE
-        prior[:, split - 1], prior[:, -1] = affine.OFFSET_VARIANCE, affine.GAIN_VARIANCE
-        self._vectors[:, _MEAN, slots + persistent] = 1.0
-        self._covs = prior[:, :, None] * np.eye(size)
-        self._ledgers = ledgers = np.zeros((count, 13))
-        ledgers[:, _LEAST_NOISE] = least = max(noise or 0.0, affine.LEAST_NOISE)
-        ledgers[:, NOISE] = affine.UNKNOWN_NOISE if noise is None else least
-        ledgers[:, _NOISE_COUNT], ledgers[:, _DRIFT], ledgers[:, _ALARM] = 2.0, drift, alarm
+        count = whole("the number of members", len(members), 1, MAX_MEMBERS)
+        kernel = affine.shape_of(kernel, dims)
+        self._noise, self._slots, self._members, self._kernel = noise, slots, members, kernel
+        lengths, f_variances, g_variances, drifts, alarms = np.array(members, dtype=np.float64).T
+
+        own_variance = kernel.typical_variance
+        unit = kernel.divided(own_variance)
+        self._gp = sparse.SparseGP([unit.stretched(length) for length in lengths], slots)
+        priors = np.zeros((count, 2, self._gp.terms))
+        priors[:, :, 0] = affine.OFFSET_VARIANCE, affine.GAIN_VARIANCE
+        priors[:, 0, 1 : 1 + dims] = affine.SLOPE_VARIANCE
+        priors[:, 0, 1 + dims :] = f_variances[:, None] if kernel.scalable else own_variance
+        priors[:, 1, 1 + dims :] = g_variances[:, None]
+        self._priors = priors.reshape(count, -1)
+        self._covs = self._priors[:, :, None] * np.eye(self._priors.shape[1])
+        self._means = np.zeros_like(self._priors)
+        self._means[:, 1 + persistent] = 1.0
+
+        self._ledgers = ledgers = np.zeros(count, LEDGER)
+        ledgers["noise"], ledgers["least_noise"] = affine.noise_levels(noise)
+        ledgers["noise_count"] = 2.0  # the first guess weighs as much as two samples
+        ledgers["drift"], ledgers["alarm"] = drifts, alarms
+        self._x = np.zeros(dims)
+
+    @cached_property
+    def _bank(self) -> _Bank:
+        count, size = len(self._ledgers), self._gp.terms
+        room = np.zeros((count, size)), np.zeros((count, 2, 2 * size))
+        posterior = self._means, self._covs, self._priors
+        blocks = 1 + self.dims + np.array([0, size])
+        return _Bank(
+            self._gp.basis(), self._ledgers, *posterior, self._x, self.focused, *room, blocks
+        )
+
+    @cached_property
+    def _focused_on(self) -> bytes:
+        """The point that the bank's working room holds; a copy of the bank starts with none."""
+        return b""
 
     def focus(self, x: Array) -> None:
-        _focus(
-            x, self._point, self._centres, self._whiteners, self._vectors, self._covs,
-            self._ledgers, self.moments,
-        )  # fmt: skip
+        if (point := x.tobytes()) != self._focused_on:
+            self._x[:], self._focused_on = x, point
+            _focus(self._bank)
 
     def update(self, u: float, y: float) -> None:
-        _update(
-            u, y, self._point, self._centres, self._whiteners, self._vectors, self._covs,
-            self._ledgers,
-        )  # fmt: skip
+        if not self._focused_on:
+            self.focus(self._x)
+        self._focused_on = b""
+        _update(self._bank, u, y)
+
+    def kernels(self) -> tuple[Kernel, Kernel]:
+        """Those of the member with most evidence."""
+        best = int(self._ledgers["evidence"].argmax())
+        variances = self._priors[best].reshape(2, -1)[:, -1] / self._kernel.typical_variance
+        f, g = (self._gp.kernels[best].amplified(variance) for variance in variances)
+        return f, g

@@ -4,70 +4,32 @@ from math import sqrt
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
-from gp_agents.gp.kernels import Kernel, matrix
-from gp_agents.gp.likelihood import fit_kernel, log_marginal_likelihood, noisy_cholesky
-from gp_agents.gp.regressor import NOISE_FLOOR, Regressor
-from gp_envs.checks import Array
-from gp_envs.jit import compiled
+from gp_agents.gp.kernels import Kernel
+from gp_agents.gp.likelihood import fit_kernel, flat_prior, log_marginal_likelihood, noisy_cholesky
+from gp_agents.gp.regressor import Regressor, floored
+from gp_envs.checks import Array, whole
 
 MAX_POINTS = 10_000
 
 
-@compiled
-def _whiten(table: Array, x: Array, packed: Array, points: Array) -> Array:
-    """L^-1 k(x, point) for each point, where `packed` holds the rows of L end to end."""
-    out = matrix(table, points, x, False)
-    for i in range(len(x)):
-        row = packed[i * (i + 1) // 2 :]
-        for p in range(len(points)):
-            known = 0.0
-            for j in range(i):
-                known += row[j] * out[p, j]
-            out[p, i] = (out[p, i] - known) / row[i]
-    return out
-
-
-@compiled
-def _joint(
-    table: Array, x: Array, packed: Array, whitened_y: Array, points: Array
-) -> tuple[Array, Array]:
-    v = _whiten(table, x, packed, points)
-    mean, cov = np.zeros(len(points)), matrix(table, points, points, True)
-    for p in range(len(points)):
-        for i in range(len(x)):
-            mean[p] += v[p, i] * whitened_y[i]
-        for other in range(p + 1):
-            explained = 0.0
-            for i in range(len(x)):
-                explained += v[p, i] * v[other, i]
-            cov[p, other] = cov[other, p] = cov[p, other] - explained
-    return mean, cov
-
-
-@compiled
-def _append(
-    table: Array, x: Array, packed: Array, whitened_y: Array, point: Array, y: float, noise: float
-) -> None:
-    size, start = len(x), len(x) * (len(x) + 1) // 2
-    v = _whiten(table, x, packed, point)[0]
-    prior = matrix(table, point, point, False)[0, 0]
-    latent = prior
-    for i in range(size):
-        packed[start + i] = v[i]
-        latent -= v[i] * v[i]
-        y -= v[i] * whitened_y[i]
-    packed[start + size] = sqrt(max(latent, 0.0) + max(noise, NOISE_FLOOR * prior + 1e-300))
-    whitened_y[size] = y / packed[start + size]
+def _packed_length(rows: int) -> int:
+    return rows * (rows + 1) // 2
 
 
 class ExactGP(Regressor):
-    """Keeps every sample, up to `MAX_POINTS`. An update or a prediction costs O(n^2)."""
+    """Keeps every sample, up to `MAX_POINTS`. An update or a prediction costs O(n^2).
+
+    With L L' = k(x, x) + noise I, it holds the rows of L end to end, and L^-1 y.
+    """
+
+    saved_settings = ("kernel", "noise")
+    saved_state = ("size", "x", "y", "packed", "whitened_y")
 
     def __init__(self, kernel: Kernel, noise: float) -> None:
         super().__init__(kernel, noise)
-        self.size, self._first_kernel = 0, kernel
+        self.size = 0
         self._x, self._y = np.zeros((0, kernel.dims)), np.zeros(0)
         self._packed, self._whitened_y = np.zeros(0), np.zeros(0)
 
@@ -91,27 +53,46 @@ class ExactGP(Regressor):
         self._x, self._y, self.size = x, y, len(x)
         return self
 
+    def _reserve(self, capacity: int) -> None:
+        room = capacity - len(self._y)
+        self._x = np.pad(self._x, ((0, room), (0, 0)))
+        self._y, self._whitened_y = (np.pad(a, (0, room)) for a in (self._y, self._whitened_y))
+        self._packed = np.pad(self._packed, (0, _packed_length(capacity) - len(self._packed)))
+
+    def _make_room(self, state: dict[str, Any]) -> None:
+        self._reserve(whole("capacity", len(state["y"]), state["size"], MAX_POINTS))
+        whole("size", state["size"], 0, MAX_POINTS)
+
+    def _whiten(self, points: Array) -> tuple[Array, Array]:
+        """L^-1 k(x, point), a row a point, and k(points, points)."""
+        both = self.kernel.matrix(points, np.concatenate([self.x, points]))
+        whitened = both[:, : self.size]
+        for row in whitened if self.size else ():
+            blas.dtpsv(self.size, self._packed, row, trans=True, overwrite_x=True)
+        return whitened, both[:, self.size :]
+
     def _update(self, point: Array, y: float) -> None:
-        _check_size(self.size + 1)
-        if self.size == len(self._y):
-            room = self.size // 2 + 16
-            capacity = self.size + room
-            self._x = np.pad(self._x, ((0, room), (0, 0)))
-            self._y, self._whitened_y = (np.pad(a, (0, room)) for a in (self._y, self._whitened_y))
-            self._packed = np.pad(self._packed, (0, sum(range(capacity + 1)) - len(self._packed)))
-        _append(self.kernel.table, self.x, self._packed, self._whitened_y, point, y, self.noise)
-        self._x[self.size], self._y[self.size] = point, y
+        size = self.size
+        _check_size(size + 1)
+        if size == len(self._y):
+            self._reserve(min(size + size // 2 + 16, MAX_POINTS))
+        (row,), prior = self._whiten(point)
+        pivot = sqrt(max(prior.item() - row @ row, 0.0) + floored(self.noise, prior.item()))
+        end = _packed_length(size + 1) - 1
+        self._packed[end - size : end], self._packed[end] = row, pivot
+        self._whitened_y[size] = (y - row @ self._whitened_y[:size]) / pivot
+        self._x[size], self._y[size] = point, y
         self.size += 1
 
     def joint(self, x: Any) -> tuple[Array, Array]:
-        points = self.kernel.points(x)
-        return _joint(self.kernel.table, self.x, self._packed, self._whitened_y, points)
+        whitened, prior = self._whiten(self.kernel.points(x))
+        return whitened @ self._whitened_y[: self.size], prior - whitened @ whitened.T
 
     def learn_kernel(self, iterations: int) -> None:
         """Search from the present kernel and from the first: alone, the present one gets stuck."""
-        data = self.noise, self.x, self.y
+        data, home = (self.noise, self.x, self.y), flat_prior(self._first_kernel, self.noise)
         found = [
-            fit_kernel(start, *data, learn_noise=False, iterations=iterations)[0]
+            fit_kernel(start, *data, learn_noise=False, prior=home, iterations=iterations)[0]
             for start in (self.kernel, self._first_kernel)
         ]
         self.kernel = max(found, key=lambda kernel: log_marginal_likelihood(kernel, *data)[0])
@@ -120,7 +101,7 @@ class ExactGP(Regressor):
     def redundancy(self) -> Array:
         """How precisely the other samples predict each one: the diagonal of (K + noise I)^-1."""
         lower = np.zeros((self.size, self.size))
-        lower[np.tri(self.size, dtype=bool)] = self._packed[: self.size * (self.size + 1) // 2]
+        lower[np.tri(self.size, dtype=bool)] = self._packed[: _packed_length(self.size)]
         return np.square(lapack.dtrtri(lower.T, overwrite_c=True)[0]).sum(axis=1)
 
 

@@ -1,42 +1,83 @@
 """Regressors of y = f(x) + g(x) u over the exact or the recursive GP."""
 
+from contextlib import suppress
+from functools import reduce
+from operator import add
+
 import numpy as np
 
-from gp_agents.gp import affine, kernels
+from gp_agents.gp import affine, change
 from gp_agents.gp.exact import MAX_POINTS, ExactGP
+from gp_agents.gp.families import affine_in_input, constant, squared_exponential
+from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.likelihood import fit_kernel
 from gp_agents.gp.regressor import Regressor
 from gp_envs.checks import Array, whole
 
 DEFAULT_POINTS = 1000
-_FIT_POINTS = 120
+_FIT_POINTS = 120  # bounds the time of a refit; a dozen hyperparameters need no more
+_FIT_ITERATIONS = 8  # each refit goes on from the last
 _FIRST_FIT = 20  # fewer samples mislead the fit more than they inform it
-_DRIFT_TIME = 60.0  # samples
+_DRIFT_TIME = 60.0  # samples over which a drifting offset or gain loses its correlation
+# Where the search starts, as (length, variance): about the middle of the bank's members.
+_F_START, _G_START = (0.35, 0.13), (0.4, 0.12)
+_DRIFT_VARIANCES = (1e-4, 1e-3)  # of offset and gain: too small to matter until data raise them
+# Prior deviations of logarithms. Lengths are held tightest, since a few samples overfit them.
+_LENGTH_SPREAD, _VARIANCE_SPREAD, _LEVEL_SPREAD, _DRIFT_SPREAD = 0.4, 1.5, 2.0, 3.0
+_KNOWN_NOISE_SPREAD, _UNKNOWN_NOISE_SPREAD = 1.0, 2.0
 
 
-def _moments(gp: Regressor, x: Array, after: tuple[float, ...] = ()) -> list[float]:
+def _moments(gp: Regressor, x: Array, later: tuple[float, ...] = (), mean: float = 0.0) -> tuple:
     """The moments of a GP that is affine in u, from its joint prediction at u = 0 and u = 1."""
-    (f, at_one), cov = gp.joint([[*x, 0.0, *after], [*x, 1.0, *after]])
+    (f, at_one), cov = gp.joint([[*x, 0.0, *later], [*x, 1.0, *later]])
     mu = max(cov[0, 0] - 2 * cov[0, 1] + cov[1, 1], 0.0)
-    return [f, at_one - f, mu, 2 * (cov[0, 1] - cov[0, 0]), max(cov[0, 0], 0.0), gp.noise]
+    return mean + f, at_one - f, mu, 2 * (cov[0, 1] - cov[0, 0]), max(cov[0, 0], 0.0), gp.noise
 
 
 class EveryStepLearner(affine.AffineRegressor):
     """The paper's scheme: update a GP on points [x, u], then take some solver steps on theta."""
 
+    overconfidence = 1.0  # fitted to a handful of samples, it can tell only an absurd one
+    saved_settings = ("gp", "iterations")
+    saved_state = ("gp",)
+
     def __init__(self, gp: Regressor, iterations: int) -> None:
-        super().__init__()
-        self.gp, self._iterations = gp, iterations
-        self._x = np.zeros(gp.kernel.dims - 1)
+        super().__init__(gp.kernel.dims - 1, None)
+        self.gp, self._iterations = gp, whole("iterations", iterations, 0, 10_000)
+        self._x = np.zeros(self.dims)
 
     def focus(self, x: Array) -> None:
         self._x[:] = x
-        self.moments[:] = _moments(self.gp, x)
+        self.focused[0] = _moments(self.gp, x)
 
     def update(self, u: float, y: float) -> None:
         self.gp.update([*self._x, u], y)
         if self._iterations:
-            self.gp.learn_kernel(self._iterations)
+            with suppress(np.linalg.LinAlgError):  # the kernel stays as it was
+                self.gp.learn_kernel(self._iterations)
+
+    def kernels(self) -> tuple[Kernel, Kernel]:
+        return self.gp.kernel.part("f"), self.gp.kernel.part("g")
+
+
+def _prior_kernel(shape: Kernel) -> tuple[Kernel, Array]:
+    """The kernel on [x, u, time], and the prior deviations of its theta.
+
+    Its first two values are the variances of the offset and the gain.
+    """
+    width, u_column = shape.dims + 2, shape.dims
+    levels = constant(width, affine.OFFSET_VARIANCE)
+    levels += constant(width, affine.GAIN_VARIANCE, times=u_column)
+    slopes = [constant(width, affine.SLOPE_VARIANCE, times=d).fixed() for d in range(shape.dims)]
+    f, g = (shape.stretched(by).with_variance(variance) for by, variance in (_F_START, _G_START))
+    curves = affine_in_input(f, g, later_columns=1)
+    over_time = [np.inf] * (width - 1) + [_DRIFT_TIME]
+    drifts = squared_exponential(over_time, _DRIFT_VARIANCES[0])
+    drifts += squared_exponential(over_time, _DRIFT_VARIANCES[1], times=u_column)
+    curve_spreads = np.where(curves.called("lengths"), _LENGTH_SPREAD, _VARIANCE_SPREAD)
+    spreads = [_LEVEL_SPREAD] * 2, curve_spreads[curves.free], [_DRIFT_SPREAD] * 2
+    kernel = reduce(add, [levels, *slopes, curves, drifts.fixed("lengths")])
+    return kernel, np.concatenate(spreads)
 
 
 class FullGP(affine.AffineRegressor):
@@ -48,7 +89,12 @@ class FullGP(affine.AffineRegressor):
     Args:
         noise: The least noise variance if known, else None.
         persistent: Which regressor is the last value of y.
+        kernel: The shape of the nonlinear parts of f and g, as for `KernelBank`.
     """
+
+    persistent: int
+    saved_settings = ("dims", "noise", "persistent", "max_points", "kernel")
+    saved_state = ("gp", "time", "surprise", "until_fit")
 
     def __init__(
         self,
@@ -57,68 +103,64 @@ class FullGP(affine.AffineRegressor):
         *,
         persistent: int = 0,
         max_points: int = DEFAULT_POINTS,
+        kernel: Kernel | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(dims, persistent)
         self._max_points = whole("max_points", max_points, 10, MAX_POINTS)
-        self._persistent = persistent
-        self._least_noise = max(noise or 0.0, affine.LEAST_NOISE)
-        width, u_column = dims + 2, dims
-        over_x = np.array([dims**0.5] * dims + [np.inf, np.inf])
-        over_time = [np.inf] * (dims + 1) + [_DRIFT_TIME]
-        terms = [  # each with the prior deviations of its logarithms; zero holds one fixed
-            (kernels.constant(width, affine.OFFSET_VARIANCE), [2.0]),
-            (kernels.constant(width, affine.GAIN_VARIANCE, times=u_column), [2.0]),
-            *(
-                (kernels.constant(width, affine.SLOPE_VARIANCE, times=d), [0.0])
-                for d in range(dims)
-            ),
-            (kernels.squared_exponential(0.35 * over_x, 0.13), [1.5] + [0.4] * dims),
-            (kernels.squared_exponential(0.4 * over_x, 0.12, times=u_column), [1.5] + [0.4] * dims),
-            (kernels.squared_exponential(over_time, 1e-4), [3.0, 0.0]),
-            (kernels.squared_exponential(over_time, 1e-3, times=u_column), [3.0, 0.0]),
-        ]
-        kernel = sum((term for term, _ in terms[1:]), terms[0][0])
-        self.gp = ExactGP(kernel, affine.UNKNOWN_NOISE if noise is None else self._least_noise)
-        spread = np.concatenate([*(spread for _, spread in terms), [2.0 if noise is None else 1.0]])
-        self._prior = (np.append(kernel.theta, np.log(self.gp.noise)), spread)
+        self._noise, self._kernel = noise, kernel
+        first_noise, self._least_noise = affine.noise_levels(noise)
+        whole_kernel, spreads = _prior_kernel(affine.shape_of(kernel, dims))
+        self.gp = ExactGP(whole_kernel, first_noise)
+        noise_spread = _UNKNOWN_NOISE_SPREAD if noise is None else _KNOWN_NOISE_SPREAD
+        centre = np.append(whole_kernel.theta, np.log(first_noise))
+        self._prior = centre, np.append(spreads, noise_spread)
         self._x = np.full(dims, np.nan)
         self._time, self._surprise, self._until_fit = 0.0, 0.0, _FIRST_FIT
 
     def focus(self, x: Array) -> None:
-        if not np.array_equal(x, self._x):
+        if x.tobytes() != self._x.tobytes():
             self._x[:] = x
-            self.moments[:] = _moments(self.gp, x, (self._time,))
-            self.moments[affine.F] += x[self._persistent]
+            self.focused[0] = _moments(self.gp, x, (self._time,), mean=x[self.persistent])
 
     def update(self, u: float, y: float) -> None:
-        gp = self.gp
         expected, variance = affine.prediction(self.moments, u)
         score = (y - expected) ** 2 / variance
-        self._surprise = affine.accumulate_surprise(self._surprise, score, y)
-        if self._surprise > affine.ALARM:
-            self._surprise, self._until_fit = 0.0, _FIRST_FIT // 2
-            table = gp.kernel.table.copy()
-            table[:2, kernels.VARIANCE] = affine.widened_prior(y)
-            gp.kernel = kernels.Kernel(table)
-            gp.fit(gp.x[:0], gp.y[:0])
-        elif gp.size >= self._max_points:
-            redundancy = gp.redundancy()
-            redundancy[-gp.size // 4 :] = 0.0
-            kept = np.sort(np.argsort(redundancy)[: 3 * gp.size // 4])
-            gp.fit(gp.x[kept], gp.y[kept])
-        gp.update([*self._x, u, self._time], y - self._x[self._persistent])
-        self._x[0] = np.nan
+        self._surprise = change.surprise_after(self._surprise, score)
+        if self._surprise > change.ALARM or change.runs_away(score, y):
+            self._start_over(y)
+        elif self.gp.size >= self._max_points:
+            self._thin_out()
+        self.gp.update([*self._x, u, self._time], y - self._x[self.persistent])
+        self._x[0] = np.nan  # the moments are out of date
         self._time += 1
         self._until_fit -= 1
         if self._until_fit == 0:
-            self._until_fit = max(gp.size // 3, 3)
-            self._refit()
+            self._until_fit = max(self.gp.size // 3, 3)
+            with suppress(np.linalg.LinAlgError):  # the GP stays as it was
+                self._refit()
+
+    def kernels(self) -> tuple[Kernel, Kernel]:
+        return self.gp.kernel.part("f"), self.gp.kernel.part("g")
+
+    def _start_over(self, y: float) -> None:
+        gp, values = self.gp, self.gp.kernel.values.copy()
+        values[:2] = affine.widened_prior(y)
+        gp.kernel = gp.kernel.with_values(values)
+        gp.fit(gp.x[:0], gp.y[:0])
+        self._surprise, self._until_fit = 0.0, _FIRST_FIT // 2
+
+    def _thin_out(self) -> None:
+        gp, redundancy = self.gp, self.gp.redundancy()
+        redundancy[-gp.size // 4 :] = 0.0  # the newest samples stay, whatever they add
+        kept = np.sort(np.argsort(redundancy)[: 3 * gp.size // 4])
+        gp.fit(gp.x[kept], gp.y[kept])
 
     def _refit(self) -> None:
-        gp = self.gp
+        gp = self.gp.copied()
         rows = np.linspace(0, gp.size - 1, min(gp.size, _FIT_POINTS)).astype(int)
+        data = gp.noise, gp.x[rows], gp.y[rows]
         gp.kernel, noise = fit_kernel(
-            gp.kernel, gp.noise, gp.x[rows], gp.y[rows], prior=self._prior, iterations=8
+            gp.kernel, *data, prior=self._prior, iterations=_FIT_ITERATIONS
         )
         gp.noise = max(noise, self._least_noise)
-        gp.fit(gp.x, gp.y)
+        self.gp = gp.fit(gp.x, gp.y)

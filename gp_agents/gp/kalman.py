@@ -1,10 +1,10 @@
 """The measurement update behind every recursive model."""
 
 from gp_envs.checks import Array
-from gp_envs.jit import compiled
+from gp_envs.jit import inner
 
 
-@compiled
+@inner
 def correct(mean: Array, cov: Array, cross: Array, error: float, variance: float) -> None:
     """Condition N(mean, cov), in place, on one measurement.
 

@@ -1,108 +1,52 @@
-"""Kernels. Each is a sum of terms of one form, so that one compiled loop serves them all:
+"""Kernels: sums of products of factors, with named hyperparameters. `families` makes them."""
 
-    variance * exp(-sum_d (a_d - b_d)^2 / (2 length_d^2)) * a_j * b_j
-
-An infinite length leaves a dimension out, and the factor a_j * b_j is optional.
-"""
-
-from math import exp
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gp_envs.checks import Array, numbers, positive, whole
-from gp_envs.jit import compiled
+from gp_agents.arrays import NUDGE, shaped
+from gp_agents.gp import table
+from gp_agents.gp.factors import Factor, Layout, Terms
+from gp_agents.scale import unscaled
+from gp_agents.storage import Storable
+from gp_envs.checks import Array, numbers, whole
 
-# Columns of a kernel's table, which has a row a term; from RATES on they hold 1 / length^2.
-VARIANCE, FACTOR, RATES = 0, 1, 2
-
-
-@compiled
-def _term(term: Array, x: Array, point: Array, out: Array) -> None:
-    """Write one term between the point and each row of x."""
-    smooth = False
-    for j in range(len(x)):
-        out[j] = 0.0
-    for d in range(len(point)):
-        rate, centre = term[RATES + d], point[d]
-        if rate:
-            smooth = True
-            for j in range(len(x)):
-                out[j] += rate * (x[j, d] - centre) ** 2
-    variance, factor = term[VARIANCE], int(term[FACTOR])
-    for j in range(len(x)):
-        # Beyond the cap the term is zero to any precision, and subnormal numbers are slow.
-        out[j] = variance * exp(-0.5 * min(out[j], 300.0)) if smooth else variance
-    if factor >= 0:
-        for j in range(len(x)):
-            out[j] *= x[j, factor] * point[factor]
+MAX_DIMS = 10_000
 
 
-@compiled
-def matrix(table: Array, a: Array, b: Array, lower_only: bool) -> Array:
-    """k(a, b), or only its lower triangle."""
-    out, values = np.zeros((len(a), len(b))), np.empty(len(b))
-    for i in range(len(a)):
-        count = i + 1 if lower_only else len(b)
-        for t in range(len(table)):
-            _term(table[t], b[:count], a[i], values)
-            for j in range(count):
-                out[i, j] += values[j]
-    return out
+class Kernel(Storable):
+    """An immutable covariance function of points with `dims` columns. `+` and `*` combine them.
 
-
-@compiled
-def _weighted_derivatives(table: Array, x: Array, weights: Array) -> Array:
-    out, values = np.zeros_like(table), np.empty(len(x))
-    for t in range(len(table)):
-        for i in range(len(x)):
-            _term(table[t], x[: i + 1], x[i], values)
-            total = 0.0
-            for j in range(i + 1):
-                values[j] *= 2 * weights[i, j]
-                total += values[j]
-            out[t, VARIANCE] += total - values[i] / 2
-            for d in range(x.shape[1]):
-                if table[t, RATES + d]:
-                    total = 0.0
-                    for j in range(i):
-                        total += values[j] * (x[j, d] - x[i, d]) ** 2
-                    out[t, RATES + d] += total * table[t, RATES + d]
-    return out
-
-
-class Kernel:
-    """An immutable sum of terms; `a + b` adds kernels.
-
-    `theta` lists, term by term, the logarithms of the variance and of each finite length.
+    Args:
+        values: All the hyperparameters, which the factors refer to by place.
+        free: Which of them a search may move. `theta` holds the logarithms of those.
+        overall: Which are variances that, multiplied together by a number, multiply the kernel.
     """
 
-    def __init__(self, table: Array) -> None:
-        self.table = table
+    saved_settings = ("dims", "terms", "values", "free", "overall")
 
-    @property
-    def dims(self) -> int:
-        return self.table.shape[1] - RATES
+    def __init__(self, dims: int, terms: Terms, values: Any, free: Any, overall: Any) -> None:
+        self.dims, self.terms = whole("a kernel's dimensions", dims, 1, MAX_DIMS), terms
+        self.values = shaped("values", values, None)
+        self.free = shaped("free", free, len(self.values)).astype(bool)
+        self.overall = shaped("overall", overall, len(self.values)).astype(bool)
 
-    def _free(self) -> Any:
-        return (self.table > 0) & (np.arange(self.table.shape[1]) != FACTOR)
+    def __init_subclass__(cls) -> None:
+        raise TypeError("for a kernel of your own, pass its function to gp.from_covariance")
 
-    def _powers(self) -> Array:
-        return np.where(np.nonzero(self._free())[1] == VARIANCE, 1.0, -2.0)
+    def __repr__(self) -> str:
+        formula = " + ".join(" * ".join(factor.name for factor in term) for term in self.terms)
+        return f"Kernel({formula}; {self.hyperparameters})"
 
-    @property
-    def theta(self) -> Array:
-        return np.log(self.table[self._free()]) / self._powers()
+    # Evaluating
 
-    def with_theta(self, theta: Array) -> "Kernel":
-        table = self.table.copy()
-        table[self._free()] = np.exp(theta * self._powers())
-        return Kernel(table)
-
-    def __add__(self, other: "Kernel") -> "Kernel":
-        if other.dims != self.dims:
-            raise ValueError(f"cannot add kernels of {self.dims} and {other.dims} dimensions")
-        return Kernel(np.vstack([self.table, other.table]))
+    def __call__(self, a: Any, b: Any) -> Array:
+        """The matrix k(a, b), for a row of each a point."""
+        return self.matrix(self.points(a), self.points(b))
 
     def points(self, x: Any) -> Array:
         """Check one point, or a row of `x` a point, and return the rows."""
@@ -113,35 +57,170 @@ class Kernel:
             raise ValueError("x must be finite")
         return rows
 
-    def __call__(self, a: Any, b: Any) -> Array:
-        return matrix(self.table, self.points(a), self.points(b), False)
-
-    def lower_triangle(self, x: Array) -> Array:
-        """k(x, x) with zeros above the diagonal, which is all that a Cholesky factor reads."""
-        return matrix(self.table, x, x, True)
+    def matrix(self, a: Array, b: Array, *, lower: bool = False) -> Array:
+        """k(a, b) for checked points. With `lower`, it is zero above the diagonal."""
+        out, work = np.zeros((len(a), len(b))), table.workspace(len(self.table.factors), len(b))
+        table.fill_matrix(self.table, a, b.T.copy(), lower, out, work)
+        return out
 
     def gradient(self, x: Array, weights: Array) -> Array:
         """d/d theta of sum(weights * k(x, x)), given the symmetric weights' lower triangle."""
-        return _weighted_derivatives(self.table, x, weights)[self._free()]
+        places = self._layout.places
+        found, work = np.zeros(places.shape), table.workspace(len(places), len(x))
+        table.add_derivatives(self.table, x, x.T.copy(), weights, found, np.empty(len(x)), work)
+        slopes = np.zeros(len(self.values) + 1)
+        np.add.at(slopes, places, found)
+        for place in self._layout.python_places():
+            if self.free[place]:
+                nudge = np.exp(NUDGE * (np.arange(len(self.values)) == place))
+                above, below = (self.with_values(self.values * by) for by in (nudge, 1 / nudge))
+                change = weights * (above.matrix(x, x, lower=True) - below.matrix(x, x, lower=True))
+                slopes[place] = (2 * change.sum() - change.trace()) / (2 * NUDGE)
+        return slopes[:-1][self.free]
 
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.dims, self.terms)
 
-def squared_exponential(lengths: Any, variance: float = 1.0, *, times: int | None = None) -> Kernel:
-    """One term, with a length a dimension (ARD), multiplied by column `times` if given."""
-    lengths = np.atleast_1d(numbers("lengths", lengths))
-    if lengths.ndim != 1 or not np.all(lengths > 0):
-        raise ValueError(f"lengths must be numbers above zero, one a dimension, got {lengths}")
-    factor = -1 if times is None else whole("times", times, 0, len(lengths) - 1)
-    return Kernel(np.array([[positive("variance", variance), factor, *lengths**-2.0]]))
+    @cached_property
+    def _table_and_callbacks(self) -> tuple[table.Table, Any]:
+        return self._layout.table(self.values)
 
+    @property
+    def table(self) -> table.Table:
+        """The form that compiled code takes, valid while this kernel lives."""
+        return self._table_and_callbacks[0]
 
-def constant(dims: int, variance: float = 1.0, *, times: int | None = None) -> Kernel:
-    """k = variance, or the linear kernel variance * a_j * b_j for j = `times`."""
-    return squared_exponential(np.full(dims, np.inf), variance, times=times)
+    # Hyperparameters
 
+    @property
+    def theta(self) -> Array:
+        return np.log(self.values[self.free])
 
-def control_affine(
-    f_lengths: Any, g_lengths: Any, f_variance: float = 1.0, g_variance: float = 1.0
-) -> Kernel:
-    """k_f(x, x') + k_g(x, x') u u', for points [x, u] with a length for each entry of x."""
-    f = squared_exponential(np.append(f_lengths, np.inf), f_variance)
-    return f + squared_exponential(np.append(g_lengths, np.inf), g_variance, times=f.dims - 1)
+    def with_theta(self, theta: Array) -> "Kernel":
+        values = self.values.copy()
+        values[self.free] = np.exp(theta)
+        return self.with_values(values)
+
+    def with_values(self, values: Array) -> "Kernel":
+        return self.copied(values=values, _layout=self._layout)
+
+    def _places(self) -> dict[str, Any]:
+        """By name. If there are several factors, each name starts with its factor's."""
+        factors = {repr(f.places): f for term in self.terms for f in term if f.places}.values()
+        totals, seen = Counter(factor.name for factor in factors), Counter[str]()
+        named = {}
+        for factor in factors:
+            seen[factor.name] += 1
+            number = f"_{seen[factor.name]}" if totals[factor.name] > 1 else ""
+            prefix = f"{factor.name}{number}." if len(factors) > 1 else ""
+            named |= {prefix + name: place for name, place in factor.places.items()}
+        return named
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """The values by name, in the units that the kernel was made in."""
+        return {name: self.values[place].tolist() for name, place in self._places().items()}
+
+    def describe(self, axes: Sequence[str]) -> dict[str, Any]:
+        """The hyperparameters, with each length under the name of its column."""
+        return {
+            name: dict(zip(axes, value, strict=False)) if name.endswith("lengths") else value
+            for name, value in self.hyperparameters.items()
+        }
+
+    def called(self, name: str) -> Any:
+        """Which values have this name, in full or after a factor's."""
+        found = np.zeros(len(self.values), dtype=bool)
+        for full_name, place in self._places().items():
+            found[place] |= name in (full_name, full_name.rpartition(".")[2])
+        return found
+
+    def fixed(self, *names: str) -> "Kernel":
+        """A copy in which no search moves these hyperparameters; all of them if none is named."""
+        free = self.free & bool(names)
+        for name in names:
+            if not self.called(name).any():
+                raise ValueError(f"no hyperparameter is called {name!r}: {list(self._places())}")
+            free &= ~self.called(name)
+        return Kernel(self.dims, self.terms, self.values, free, self.overall)
+
+    @property
+    def scalable(self) -> bool:
+        """Whether the kernel's overall variance is free."""
+        return bool(self.overall.any() and self.free[self.overall].all())
+
+    def amplified(self, factor: float) -> "Kernel":
+        """The kernel times a number, through its variances."""
+        return self.with_values(np.where(self.overall, factor * self.values, self.values))
+
+    def with_variance(self, variance: float) -> "Kernel":
+        """Amplified to this variance for points of about unit size, unless that is fixed."""
+        return self.amplified(variance / self.typical_variance) if self.scalable else self
+
+    @property
+    def typical_variance(self) -> float:
+        corners = np.outer([-1.0, 1.0], np.ones(self.dims))
+        return float(self.matrix(corners, corners).diagonal().mean())
+
+    def stretched(self, factor: float) -> "Kernel":
+        """With each length that is not fixed multiplied by a number."""
+        moved = self.called("lengths") & self.free
+        return self.with_values(np.where(moved, factor * self.values, self.values))
+
+    # Combining
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        overall = np.append(self.overall, other.overall) & self.overall.any() & other.overall.any()
+        return self._joined(other, self.terms + self._following(other), overall)
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        following = self._following(other)
+        terms = tuple(ours + theirs for ours in self.terms for theirs in following)
+        second = other.scalable and not self.scalable  # one side's variances carry the product's
+        overall = np.append(self.overall & (not second), other.overall & second)
+        return self._joined(other, terms, overall)
+
+    def _following(self, other: "Kernel") -> Terms:
+        if not isinstance(other, Kernel):
+            raise TypeError(f"a kernel combines only with a kernel, got {type(other).__name__}")
+        if other.dims != self.dims:
+            raise ValueError(f"cannot combine kernels of {self.dims} and {other.dims} dimensions")
+        return other._changed(lambda factor, _: factor.moved(len(self.values))).terms
+
+    def _joined(self, other: "Kernel", terms: Terms, overall: Any) -> "Kernel":
+        values, free = np.append(self.values, other.values), np.append(self.free, other.free)
+        return Kernel(self.dims, terms, values, free, overall)
+
+    def _changed(self, change: Callable[[Factor, int], Factor]) -> "Kernel":
+        """Apply `change` to each factor and its position in its term."""
+        terms = tuple(tuple(change(f, i) for i, f in enumerate(term)) for term in self.terms)
+        return Kernel(self.dims, terms, self.values, self.free, self.overall)
+
+    def divided(self, variance: float) -> "Kernel":
+        """The kernel over a number, as in a change of units: its hyperparameters stay."""
+        return self._changed(
+            lambda f, position: f if position else replace(f, gain=f.gain / variance)
+        )
+
+    def rescaled(self, x_scale: Array, y_half: float) -> "Kernel":
+        """The same kernel for scaled points and values. Its hyperparameters keep their units."""
+
+        def change(factor: Factor, _: int) -> Factor:
+            middle, half = x_scale[:, : factor.x_scale.shape[1]]
+            both = np.array([unscaled(middle, factor.x_scale), half * factor.x_scale[1]])
+            return replace(factor, x_scale=both)
+
+        return self._changed(change).divided(y_half**2)
+
+    def padded(self, columns: int) -> "Kernel":
+        """The same kernel for points with further columns, which it ignores."""
+        return Kernel(self.dims + columns, self.terms, self.values, self.free, self.overall)
+
+    def labelled(self, label: str) -> "Kernel":
+        """Marked, so that `part` can find it again in a sum."""
+        return self._changed(lambda factor, _: replace(factor, label=label))
+
+    def part(self, label: str) -> "Kernel":
+        terms = tuple(term for term in self.terms if term[0].label == label)
+        return Kernel(self.dims, terms, self.values, self.free, self.overall)

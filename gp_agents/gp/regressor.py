@@ -7,18 +7,32 @@ from typing import Any
 import numpy as np
 
 from gp_agents.gp.kernels import Kernel
+from gp_agents.storage import Storable
 from gp_envs.checks import Array, non_negative
 
 NOISE_FLOOR = 1e-9  # of the prior variance: keeps duplicate, noise-free points well posed
 _CHUNK = 8  # points a joint prediction, whose cost is quadratic, when only variances are wanted
 
 
-class Regressor(ABC):
+class Regressor(Storable, ABC):
     """Zero-mean GP regression, one sample at a time. `noise` is a variance."""
 
+    saved_state = ("kernel_values", "noise")
+
     def __init__(self, kernel: Kernel, noise: float) -> None:
-        self.kernel = kernel
+        self.kernel = self._first_kernel = kernel
         self.noise = non_negative("noise", noise)
+
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "kernel": self._first_kernel}
+
+    @property
+    def _kernel_values(self) -> Array:
+        return self.kernel.values
+
+    @_kernel_values.setter
+    def _kernel_values(self, values: Array) -> None:
+        self.kernel = self.kernel.with_values(values)
 
     def update(self, x: Any, y: float) -> None:
         """Learn that y was measured at the point x."""
@@ -44,3 +58,8 @@ class Regressor(ABC):
     @abstractmethod
     def learn_kernel(self, iterations: int) -> None:
         """Move the kernel's hyperparameters towards greater likelihood."""
+
+
+def floored(noise: float, prior_variance: Any) -> Any:
+    """The noise variance, or as much of it as rounding error calls for."""
+    return np.maximum(noise, NOISE_FLOOR * prior_variance + 1e-300)

@@ -7,7 +7,6 @@ import pytest
 from scipy.optimize import minimize
 
 from gp_agents import GPMPC, Oracle, identify, rollout
-from gp_agents.models.filtering import DRIFT, PROCESS, SENSOR
 from gp_envs import Steps, TrackingEnv
 
 NO_LIMIT = None

@@ -6,7 +6,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from gp_agents import gp
-from gp_agents.gp import basis
 
 LENGTHS = [0.7, 1.3, 2.0]
 KERNEL = gp.squared_exponential(LENGTHS, 1.7)

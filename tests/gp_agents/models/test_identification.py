@@ -4,7 +4,6 @@ from scipy.signal import lfilter
 
 import gp_agents
 from gp_agents import gp, identify, identify_arx, identify_exact, validate
-from gp_agents.models.fitting import free_run
 from gp_envs import RandomSteps, TrackingEnv
 
 

@@ -1,0 +1,92 @@
+"""The one place that every input passes on its way to the plant."""
+
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from gp_agents.arrays import clipped
+from gp_agents.estimation.signals import Signals
+from gp_agents.scale import scaled, unscaled
+from gp_agents.storage import Storable
+from gp_envs.checks import Array, per_channel
+from gp_envs.jit import in_place
+from gp_envs.spec import LoopSpec
+
+
+@in_place
+def _limit(action: Array, scale: Array, low: Array, high: Array) -> None:
+    for j in range(len(action)):
+        wanted = unscaled(0.0 if isnan(action[j]) else action[j], scale[:, j])
+        action[j] = clipped(wanted, low[j], high[j])
+
+
+def checked_rate(rate_limit: Any, n_u: int) -> Array:
+    rate = per_channel("rate_limit", np.inf if rate_limit is None else rate_limit, n_u)
+    if np.any(rate <= 0):
+        raise ValueError(f"rate_limit must be above zero, got {rate_limit!r}")
+    return rate
+
+
+class Actuator(Storable):
+    """Applies `u_range` and the rate limit, in physical units.
+
+    A move counts from the input that the observation shows. If it shows none, it counts from the
+    last one observed or sent, across a reset too, since a device stays where it was left. Before any
+    was, the plant is taken to be under the input that a model says holds it, or else under zero.
+
+    Attributes:
+        rate_limit: The largest change of each input in a sample.
+        limits_rate: Whether any is finite. Only then is the last input followed.
+    """
+
+    saved_state = ("last", "sent", "located", "obs")
+
+    def __init__(self, spec: LoopSpec, rate_limit: Any) -> None:
+        self.rate_limit = checked_rate(rate_limit, spec.n_u)
+        self.limits_rate, self._scale = bool(np.isfinite(self.rate_limit).any()), spec.u_scale
+        self._low, self._high = np.array(spec.u_range)
+        self._shown = spec.y_lags * spec.n_y + np.arange(spec.n_u)  # in an observation with inputs
+        self._last = np.clip(np.zeros(spec.n_u), *spec.u_range)
+        self._sent = np.full(spec.n_u, np.nan)
+        self._located, self._obs = False, np.zeros(0 if spec.u_lags else spec.obs_size)
+
+    @property
+    def last(self) -> Array:
+        """The scaled input that the next move counts from."""
+        return np.clip(scaled(self._last, self._scale), -1.0, 1.0)
+
+    def assume(self, u: Array) -> None:
+        """Take the plant to be under this scaled input, unless more is known."""
+        if not self._located:
+            self._last = unscaled(u, self._scale)
+
+    def locate(self, signals: Signals) -> None:
+        """Before deciding. Asked twice about one observation, an agent has sent nothing between."""
+        if not self._obs.size:
+            self._last, self._located = signals.obs[self._shown], True
+        elif signals.obs.tobytes() != self._obs.tobytes():
+            self._obs[:] = signals.obs
+            self.settle()
+
+    def moved_to(self, action: Array) -> None:
+        self._last, self._located = action.copy(), True
+        self._sent = np.full(len(action), np.nan)
+
+    def settle(self) -> None:
+        """An input that was sent and never observed is taken to have been applied."""
+        if not np.isnan(self._sent).any():
+            self.moved_to(self._sent)
+
+    def send(self, wanted: Array) -> Array:
+        """The physical input that comes nearest to a scaled one."""
+        action, low, high = np.empty(len(self._low)), self._low, self._high
+        action[:] = wanted
+        if self.limits_rate:
+            low, high = np.clip(
+                [self._last - self.rate_limit, self._last + self.rate_limit], low, high
+            )
+        _limit(action, self._scale, low, high)
+        if self.limits_rate:
+            self._sent = action.copy()
+        return action

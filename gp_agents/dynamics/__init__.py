@@ -1,0 +1,1 @@
+"""Dynamics models behind one state-space interface, and their simulation."""

@@ -1,0 +1,27 @@
+"""What a model's linearisations over its trained region say about it."""
+
+from math import log
+
+import numpy as np
+
+from gp_agents.dynamics.simulation import Linearisation
+from gp_envs.checks import Array
+
+LONGEST_TIME_CONSTANT = 1000.0  # samples; a slower plant is an integrator to any controller
+_LEAK = 1e-9  # gives an integrator a steady state, and so a very large gain for an infinite one
+
+
+def slowest_pole(local: Linearisation) -> float:
+    """The modulus of the slowest pole: its median over the points."""
+    return float(np.median(np.abs(np.linalg.eigvals(local.by_state)).max(axis=1)))
+
+
+def time_constant(pole: float) -> float:
+    """In samples, whether the pole decays or grows."""
+    return 1 / max(abs(log(pole)), 1 / LONGEST_TIME_CONSTANT) if pole else 0.0
+
+
+def steady_gains(local: Linearisation, drive: Array) -> Array:
+    """C (I - A)^-1 drive at each point: where the outputs settle under a constant push."""
+    identity = (1 + _LEAK) * np.eye(local.by_state.shape[1])
+    return local.y_by_state @ np.linalg.solve(identity - local.by_state, drive)

@@ -1,0 +1,1 @@
+"""What a controller believes about its plant, and how each sample changes that."""

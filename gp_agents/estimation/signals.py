@@ -1,0 +1,162 @@
+"""What comes into an agent: checked, scaled, and with stand-ins for bad measurements."""
+
+from functools import cached_property
+from math import isfinite, isnan
+from typing import Any
+
+import numpy as np
+
+from gp_agents.arrays import Records, clipped, record_type
+from gp_agents.bundle import Bundle
+from gp_agents.estimation.screening import EXPECTATION, is_bad
+from gp_agents.scale import scaled
+from gp_agents.storage import Storable
+from gp_envs.checks import Array, copy_into
+from gp_envs.jit import in_place, inner
+from gp_envs.spec import DIVERGED, LoopSpec
+
+# Each output in the observation that ended the last transition: as it came, and as it was taken.
+TRACK = record_type("raw", "clean", "calm")
+
+
+class _Buffers(Bundle):
+    """Those of `Signals`."""
+
+    obs: Array
+    action: Array
+    next_obs: Array
+    obs_scale: Array
+    u_scale: Array
+    tracks: Records
+    now: Array
+    applied: Array
+    expected: Records
+    measured: Array
+
+
+@inner
+def _scaled_entry(obs: Array, scale: Array, i: int) -> float:
+    """NaN if the entry is not finite."""
+    return clipped(scaled(obs[i], scale[:, i]), -DIVERGED, DIVERGED) if isfinite(obs[i]) else np.nan
+
+
+@inner
+def _finite(values: Array) -> bool:
+    finite = True
+    for value in values:
+        finite &= isfinite(value)
+    return finite
+
+
+@in_place
+def _read(buffers: _Buffers, transition: bool) -> tuple[bool, bool, bool]:
+    """Scale an observation, repeating the repairs made when its outputs were first seen.
+
+    Returns whether all is valid, whether it continues the last transition, and if it is patched.
+    """
+    obs, tracks, now = buffers.obs, buffers.tracks, buffers.now
+    valid, continues, patched = _finite(obs[len(tracks) :]), True, False
+    if transition:
+        valid &= _finite(buffers.action) and _finite(buffers.next_obs[len(tracks) :])
+        for j in range(len(buffers.action)):
+            buffers.applied[j] = clipped(
+                scaled(buffers.action[j], buffers.u_scale[:, j]), -1.0, 1.0
+            )
+    for i in range(len(tracks)):
+        continues &= obs[i] == tracks[i].raw or (isnan(obs[i]) and isnan(tracks[i].raw))
+    for i in range(len(obs)):
+        now[i] = _scaled_entry(obs, buffers.obs_scale, i)
+        if i < len(tracks) and (isnan(now[i]) or (continues and now[i] != tracks[i].clean)):
+            now[i], patched = tracks[i].clean, True
+    return valid, continues, patched
+
+
+@in_place
+def _screen(buffers: _Buffers) -> bool:
+    tracks, expected, measured = buffers.tracks, buffers.expected, buffers.measured
+    n_y, trusted = len(measured), True
+    for j in range(n_y):
+        if not abs(expected[j].mean) < DIVERGED:  # a model that has blown up expects nothing
+            expected[j].mean = buffers.now[j]
+        reading = _scaled_entry(buffers.next_obs, buffers.obs_scale, j)
+        bad = is_bad(reading, expected[j], tracks[j])
+        measured[j], tracks[j].clean = (np.nan, expected[j].mean) if bad else (reading, reading)
+        trusted &= not bad
+    for i in range(len(tracks)):
+        tracks[i].raw = buffers.next_obs[i]
+        if i >= n_y:
+            tracks[i].clean = buffers.now[i - n_y]
+    return trusted
+
+
+class Signals(Storable):
+    """Observations and inputs in half-ranges about the middle of the spec's ranges.
+
+    Attributes:
+        obs: The latest observation as it came.
+        now: The same, scaled, with stand-ins for missing and wild outputs.
+        continues: Whether it is the one that ended the previous transition.
+        patched: Whether `now` holds a stand-in.
+        applied: The input of the latest transition.
+        expected: Mean and variance of its outputs, which an estimator writes before `screen`.
+        measured: Those outputs, NaN where not trusted, which `screen` writes.
+        trusted: Whether all of them are.
+    """
+
+    saved_state = ("tracks",)
+
+    def __init__(self, spec: LoopSpec) -> None:
+        self.spec = spec
+        self.obs, self._next_obs, self.now = (np.zeros(spec.obs_size) for _ in range(3))
+        self.action, self.applied = np.zeros(spec.n_u), np.zeros(spec.n_u)
+        self.expected, self.measured = np.zeros(spec.n_y, EXPECTATION), np.zeros(spec.n_y)
+        self._tracks = np.zeros(spec.y_lags * spec.n_y, TRACK)
+        self.continues = self.patched = self.trusted = False
+        self.reset()
+
+    def reset(self) -> None:
+        self._tracks[:] = np.inf, 0.0, 0.0
+
+    @cached_property
+    def _buffers(self) -> _Buffers:
+        given = self.obs, self.action, self._next_obs, self.spec.obs_scale, self.spec.u_scale
+        return _Buffers(*given, self._tracks, self.now, self.applied, self.expected, self.measured)
+
+    def read(self, obs: Any) -> None:
+        copy_into(self.obs, "obs", obs)
+        valid, self.continues, self.patched = _read(self._buffers, False)
+        if not valid:
+            raise ValueError(f"the inputs and references in obs must be finite, got {obs}")
+
+    def read_transition(self, obs: Any, action: Any, next_obs: Any) -> None:
+        copy_into(self.obs, "obs", obs)
+        copy_into(self.action, "action", action)
+        copy_into(self._next_obs, "next_obs", next_obs)
+        valid, self.continues, self.patched = _read(self._buffers, True)
+        if not valid:
+            raise ValueError(
+                "action, and the inputs and references in obs and next_obs, must be finite, "
+                f"got {action}, {obs} and {next_obs}"
+            )
+
+    def screen(self) -> None:
+        """End the transition: judge its outputs against `expected`."""
+        self.trusted = _screen(self._buffers)
+
+    def history(self) -> tuple[Array, Array]:
+        """The past outputs and the past inputs in `now`, a row a sample, newest first."""
+        y, u = self.now[: len(self._tracks)], self.now[len(self._tracks) : self.spec.past_size]
+        return y.reshape(-1, self.spec.n_y), u.reshape(-1, self.spec.n_u)
+
+    def references(self, delay: int = 0) -> Array:
+        """The references that an input can affect, a row a sample. The last is meant to be held."""
+        rows = self.now[self.spec.past_size :].reshape(self.spec.preview, -1)
+        return rows[min(delay, len(rows) - 1) :]
+
+    def log_rows(self) -> list[Array]:
+        """Rows [u[k-1], y[k]] for the screened transition. A new run starts with a row of NaN."""
+        rows = [np.append(self.applied, self.measured)]
+        if not self.continues:
+            first = np.append(self.applied, self.now[: len(self.measured)])
+            rows = [np.full_like(first, np.nan), *([] if self.patched else [first]), *rows]
+        return rows

@@ -1,0 +1,1 @@
+"""Opens saved files of every format version."""

@@ -1,0 +1,270 @@
+"""An identified model, in the log's own units."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from gp_agents.arrays import Records, shaped
+from gp_agents.dynamics import analysis
+from gp_agents.dynamics.interface import Dynamics, Lags
+from gp_agents.dynamics.sensor import SENSOR, in_units
+from gp_agents.dynamics.simulation import Simulator
+from gp_agents.estimation.filter import Filter
+from gp_agents.estimation.loop_filter import LoopFilter
+from gp_agents.gp.affine import LEAST_NOISE
+from gp_agents.identification.rehearsal import ModelPlant
+from gp_agents.identification.rows import Rows, checked_log, regressors_of
+from gp_agents.scale import scaled, seen_from, unscaled
+from gp_agents.storage import Storable
+from gp_envs.checks import Array, columns, numbers, positive
+from gp_envs.env import TrackingEnv
+from gp_envs.spec import LoopSpec, channel_names
+
+ANCHORS = 300  # regressors kept to mark the trained region
+_DT_TOLERANCE = 0.05  # a logger's clock is seldom better, and a model seldom so exact
+_PASSING = 25.0  # samples of a load's drift that `simulate` takes for noise in the process
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Model(Storable):
+    """y[k+1] from `y_lags` outputs and from u[k-delay] and `u_lags` inputs before it.
+
+    `identify` makes one. `sensors` and `anchors` are scaled by `u_scale` and `y_scale`.
+
+    Attributes:
+        dynamics: The kind of model. `weights` and `cov` are the posterior of its weights.
+        sensors: Each output's noise, and where its sensor saturates.
+        anchors: A sample of the logged regressors, which marks the trained region.
+        u_scale: Rows: the middle and half-width of the logged inputs; `y_scale` likewise.
+        method: How the model was fitted, in words.
+    """
+
+    dynamics: Dynamics
+    weights: Array
+    cov: Array
+    sensors: Records
+    anchors: Array
+    u_scale: Array
+    y_scale: Array
+    dt: float | None
+    u_names: tuple[str, ...] | None
+    y_names: tuple[str, ...] | None
+    method: str
+
+    def __post_init__(self) -> None:
+        size = len(self.dynamics.prior_mean)
+        self.weights, self.cov = (
+            shaped("weights", self.weights, size),
+            shaped("cov", self.cov, size, size),
+        )
+        self.anchors = shaped("anchors", self.anchors, None, self.lags.width(self.n_y, self.n_u))
+        self.u_scale = shaped("u_scale", self.u_scale, 2, self.n_u)
+        self.y_scale = shaped("y_scale", self.y_scale, 2, self.n_y)
+        if (self.sensors.dtype, self.sensors.shape) != (
+            SENSOR,
+            (self.n_y,),
+        ) or not self.anchors.size:
+            raise ValueError("a model needs a sensor for each output, and some anchors")
+        self.dt = self.dt and positive("dt", self.dt)
+
+    def _settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _loaded(self) -> None:
+        self.dynamics.equations()  # lays the kernels out, which checks them
+
+    def __repr__(self) -> str:
+        return (
+            f"Model({self.method}; y_lags={self.y_lags}, u_lags={self.u_lags}, delay={self.delay}, "
+            f"dt={self.dt})"
+        )
+
+    @property
+    def n_u(self) -> int:
+        return self.dynamics.n_u
+
+    @property
+    def n_y(self) -> int:
+        return self.dynamics.n_y
+
+    @property
+    def lags(self) -> Lags:
+        return self.dynamics.lags
+
+    @property
+    def y_lags(self) -> int:
+        return self.lags.y_lags
+
+    @property
+    def u_lags(self) -> int:
+        return self.lags.u_lags
+
+    @property
+    def delay(self) -> int:
+        return self.lags.delay
+
+    @property
+    def x_scale(self) -> Array:
+        return self.lags.of_channels(self.y_scale, self.u_scale)
+
+    @property
+    def noise_std(self) -> Array:
+        """The deviation of each output's process and sensor noise together."""
+        return np.sqrt(self.sensors["process"] + self.sensors["noise"]) * self.y_scale[1]
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """For each output by name, its kernel's and its noise's, in physical units."""
+        y_names = channel_names("y_names", self.y_names, "y", self.n_y)
+        own = self.dynamics.hyperparameters(
+            y_names, channel_names("u_names", self.u_names, "u", self.n_u)
+        )
+        noises = zip(y_names, self.noise_std.tolist(), strict=True)
+        return {name: own.get(name, {}) | {"noise_std": noise} for name, noise in noises}
+
+    @property
+    def slowest_pole(self) -> float:
+        """The modulus of the slowest pole: its median over the trained region."""
+        simulator = self.simulator()
+        return analysis.slowest_pole(simulator.linearise(*simulator.points(self.anchors)))
+
+    @property
+    def time_constant(self) -> float:
+        """That pole's time constant in samples, up to 1000, whether it decays or grows."""
+        return analysis.time_constant(self.slowest_pole)
+
+    def simulator(self) -> Simulator:
+        """In the model's scale."""
+        return Simulator(self.dynamics, self.weights, self.u_scale, self.y_scale)
+
+    def function(self, x: Any) -> tuple[Array, Array]:
+        """Mean and latent variance of y[k+1] at rows [y[k], y[k-1], ..., u[k-delay], ...]."""
+        points, width = np.atleast_2d(numbers("x", x)), self.anchors.shape[1]
+        if points.shape[1:] != (width,) or not np.isfinite(points).all():
+            raise ValueError(f"x must be finite, of shape (points, {width}), got {points.shape}")
+        simulator = self.simulator()
+        step = simulator.linearise(*simulator.points(scaled(points, self.x_scale)), self.cov)
+        return unscaled(step.y, self.y_scale), self.y_scale[1] ** 2 * step.variance
+
+    def simulate(self, u: Any, y_start: Any) -> Array:
+        """A free run as long as u. It begins with `y_start`, which sets the state."""
+        inputs, given = columns("u", u), columns("y_start", np.atleast_1d(y_start))
+        if len(given) > len(inputs):
+            raise ValueError(f"y_start has {len(given)} rows, more than the {len(inputs)} of u")
+        known = min(self.y_lags, len(given))
+        if np.isnan(inputs).any() or np.isnan(given[:known]).any():
+            raise ValueError("u and the first rows of y_start must have no NaN: simulate each part")
+        out = np.pad(given, ((0, len(inputs) - len(given)), (0, 0)), constant_values=np.nan)
+        scaled_u, y = self._scaled(inputs, out)
+        if known < len(y):
+            # A passing disturbance must not stay for the whole run, so it counts as noise.
+            sensors = self.sensors.copy()
+            sensors["process"], sensors["drift"] = (
+                sensors["process"] + _PASSING * sensors["drift"],
+                0.0,
+            )
+            kalman = Filter(
+                self.dynamics, self.weights, None, sensors, (self.u_scale, self.y_scale)
+            )
+            x = regressors_of(scaled_u, y, np.arange(known, len(y)), self.lags)
+            means = unscaled(kalman.run_from_rest(x, y[known : len(given)])["mean"], self.y_scale)
+            out[known:] = np.where(np.isnan(out[known:]), means, out[known:])
+        return out[:, 0] if np.ndim(y_start) < 2 and self.n_y == 1 else out
+
+    def predict(self, u: Any, y: Any) -> tuple[Array, Array]:
+        """Mean and deviation of each row of y given the rows before it; NaN if they are too few."""
+        rows = Rows.of(*self._scaled(u, y), self.lags)
+        kalman = Filter(
+            self.dynamics, self.weights, self.cov, self.sensors, (self.u_scale, self.y_scale)
+        )
+        mean, std = np.full((2, len(y), self.n_y), np.nan)
+        for stretch in rows.stretches():
+            expected, index = (
+                kalman.run_from_rest(rows.x[stretch], rows.y[stretch]),
+                rows.index[stretch],
+            )
+            mean[index] = unscaled(expected["mean"], self.y_scale)
+            std[index] = self.y_scale[1] * np.sqrt(expected["variance"])
+        return mean.reshape(np.shape(y)), std.reshape(np.shape(y))
+
+    def _scaled(self, u: Any, y: Any) -> tuple[Array, Array]:
+        u, y = checked_log(u, y)
+        if (u.shape[1], y.shape[1]) != (self.n_u, self.n_y):
+            raise ValueError(
+                f"the model has {self.n_u} inputs and {self.n_y} outputs, "
+                f"got {u.shape[1]} and {y.shape[1]} columns"
+            )
+        return scaled(u, self.u_scale), scaled(y, self.y_scale)
+
+    def loop_spec(self, u_range: Any = None, *, preview: int = 1, tracked: Any = None) -> LoopSpec:
+        """A spec that fits the model. The input's range is the logged one unless given."""
+        logged_u, logged_y = (
+            (unscaled(-1, s), unscaled(1, s)) for s in (self.u_scale, self.y_scale)
+        )
+        return LoopSpec(
+            logged_u if u_range is None else u_range,
+            logged_y,
+            dt=self.dt or 1.0,
+            y_lags=self.y_lags,
+            u_lags=self.u_lags + self.delay,
+            preview=preview,
+            noise_std=self.noise_std,
+            delay=self.delay,
+            tracked=tracked,
+            u_names=self.u_names,
+            y_names=self.y_names,
+        )
+
+    def check_fits(self, spec: LoopSpec) -> None:
+        if (spec.n_u, spec.n_y) != (self.n_u, self.n_y):
+            raise ValueError(
+                f"the model has {self.n_u} inputs and {self.n_y} outputs, "
+                f"the spec {spec.n_u} and {spec.n_y}"
+            )
+        if self.dt is not None and not np.isclose(self.dt, spec.dt, rtol=_DT_TOLERANCE, atol=0):
+            raise ValueError(f"the model was logged at dt = {self.dt:g}, the spec has {spec.dt:g}")
+
+    def filter_for(self, spec: LoopSpec, *, learns: bool) -> LoopFilter:
+        """The model as the belief of a running loop."""
+        self.check_fits(spec)
+        scale = seen_from(spec.y_scale, self.y_scale)
+        sensors, least_noise = in_units(self.sensors, scale), LEAST_NOISE * scale[1] ** 2
+        anchors = scaled(
+            unscaled(self.anchors, self.x_scale), self.lags.of_channels(spec.y_scale, spec.u_scale)
+        )
+        return LoopFilter(
+            spec,
+            self.dynamics,
+            self.weights,
+            self.cov,
+            sensors,
+            anchors,
+            least_noise=least_noise,
+            learns=learns,
+        )
+
+    def examples(self, spec: LoopSpec, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Noisy transitions from the trained region, in the spec's layout and scale."""
+        self.check_fits(spec)
+        if self.lags != (spec.y_lags, spec.u_lags, 0):
+            raise ValueError(
+                f"{self!r} can start a dual controller only with no delay and the spec's lags: "
+                f"identify it with y_lags={spec.y_lags}, u_lags={spec.u_lags}, delay=0"
+            )
+        x = unscaled(rng.permutation(self.anchors), self.x_scale)
+        y = self.function(x)[0] + self.noise_std * rng.standard_normal((len(x), self.n_y))
+        acting = np.arange(self.n_u) + self.y_lags * self.n_y
+        past = scaled(np.delete(x, acting, axis=1), spec.obs_scale[:, : spec.past_size])
+        return (
+            np.ascontiguousarray(past),
+            scaled(x[:, acting], spec.u_scale),
+            scaled(y, spec.y_scale),
+        )
+
+    def to_env(self, spec: LoopSpec | None = None, **options: Any) -> TrackingEnv:
+        """The model as a plant that starts where the log did. `options` are those of `Task`."""
+        spec = spec or self.loop_spec(preview=self.delay + 1)
+        self.check_fits(spec)
+        stand_in = ModelPlant(self.dynamics, self.weights, in_units(self.sensors, self.y_scale))
+        return TrackingEnv(stand_in.plant(spec, unscaled(self.anchors[0], self.x_scale)), **options)

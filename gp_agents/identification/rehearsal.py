@@ -1,0 +1,56 @@
+"""A model as a plant, on which a controller can be rehearsed."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gp_agents.arrays import Records
+from gp_agents.dynamics.interface import Dynamics
+from gp_agents.dynamics.simulation import Simulator
+from gp_agents.scale import identity
+from gp_agents.storage import Derives
+from gp_envs.checks import Array
+from gp_envs.plants.base import Plant
+from gp_envs.references import default_reference
+from gp_envs.spec import LoopSpec
+
+_LOOKAHEAD = 20  # samples past the delay that the oracle plans over
+
+
+class ModelPlant(Derives):
+    """In physical units.
+
+    A lane's state is the outputs, the same before the environment added noise to them or a sensor
+    clipped them, the model's state, and the inputs that do not act yet, newest first.
+    """
+
+    def __init__(self, dynamics: Dynamics, weights: Array, sensors: Records) -> None:
+        self._dynamics, self._weights, self._sensors = dynamics, weights, sensors
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        dynamics = self._dynamics
+        return Simulator(dynamics, self._weights, identity(dynamics.n_u), identity(dynamics.n_y))
+
+    def plant(self, spec: LoopSpec, regressors: Array) -> Plant:
+        """One that starts from these regressors, at rest under their acting input."""
+        (state,), (rest,) = self._simulator.points(regressors[None])
+        y, delay = regressors[: spec.n_y], self._dynamics.lags.delay
+        return Plant(
+            spec=spec,
+            advance=self.advance,
+            start=np.concatenate([y, y, state, np.tile(rest, delay)]),
+            rest_input=rest,
+            reference=default_reference(spec),
+            process_noise=bool(np.all(self._sensors["process"] > self._sensors["noise"])),
+            lookahead=_LOOKAHEAD + delay,
+        )
+
+    def advance(self, lanes: Array, u: Array, parameters: Array) -> None:
+        n_u, n_y, n_x = self._dynamics.n_u, self._dynamics.n_y, self._dynamics.n_x
+        y, own_y, states, waiting = np.split(lanes, [n_y, 2 * n_y, 2 * n_y + n_x], axis=1)
+        inputs, simulator = np.hstack([u, waiting]), self._simulator
+        disturbed = states + (y - own_y) @ simulator.system.entry.T
+        step = simulator.linearise(disturbed, inputs[:, -n_u:].copy())
+        y[:] = np.clip(step.y, self._sensors["floor"], self._sensors["ceiling"])
+        own_y[:], states[:], waiting[:] = step.y, step.state, inputs[:, :-n_u]

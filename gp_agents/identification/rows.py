@@ -1,0 +1,108 @@
+"""Logged inputs and outputs, cut into regressors that never span a gap."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.signal import lfilter
+
+from gp_agents.dynamics.interface import Lags
+from gp_agents.logs import MAX_ROWS
+from gp_envs.checks import Array, columns, whole
+
+MAX_CHANNELS = 8
+
+
+def checked_log(u: Any, y: Any) -> tuple[Array, Array]:
+    """Two arrays with a row a sample. NaN marks a gap."""
+    u, y = columns("u", u), columns("y", y)
+    if len(u) != len(y):
+        raise ValueError(f"u and y must have as many rows, got {len(u)} and {len(y)}")
+    whole("the number of rows", len(u), 1, MAX_ROWS)
+    for name, values in (("u", u), ("y", y)):
+        whole(f"the number of columns of {name}", values.shape[1], 1, MAX_CHANNELS)
+        if np.isinf(values).any():
+            row, column = np.argwhere(np.isinf(values))[0]
+            raise ValueError(f"{name}[{row}, {column}] is infinite; mark a missing value with NaN")
+    return u, y
+
+
+def columns_of(rows: Array, n_u: int) -> tuple[Array, Array]:
+    """u and y from rows [u[k-1], y[k]]."""
+    return np.roll(rows[:, :n_u], -1, axis=0), rows[:, n_u:]
+
+
+def regressors_of(u: Array, y: Array, index: Any, lags: Lags) -> Array:
+    """Those that predict y[index]. Rows before the first repeat it."""
+    parts = [y[np.maximum(index - 1 - i, 0)] for i in range(lags.y_lags)]
+    parts += [u[np.maximum(index - 1 - lags.delay - i, 0)] for i in range(lags.u_lags + 1)]
+    return np.hstack(parts)
+
+
+def rows_with_history(u: Array, y: Array, history: int) -> Any:
+    """The indices of the rows that have outputs, and that many complete rows before them."""
+    index = np.arange(len(y))
+    complete = ~(np.isnan(u).any(axis=1) | np.isnan(y).any(axis=1))
+    run = index - np.maximum.accumulate(np.where(complete, -1, index))
+    return index[1:][(run[:-1] >= history) & ~np.isnan(y[1:]).any(axis=1)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a log, laid out for a model with these `lags`.
+
+    Attributes:
+        index: Their positions in the log.
+        x: Their regressors.
+        y: Their outputs.
+        unknown: The outputs less what a nominal model predicts: what is left to fit.
+    """
+
+    lags: Lags
+    index: Any
+    x: Array
+    y: Array
+    unknown: Array
+
+    @classmethod
+    def of(cls, u: Array, y: Array, lags: Lags, index: Any = None) -> "Rows":
+        index = rows_with_history(u, y, lags.history) if index is None else index
+        return cls(lags, index, regressors_of(u, y, index, lags), y[index], y[index])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def all(self) -> Any:
+        """A mask that uses every row."""
+        return np.ones(len(self), dtype=bool)
+
+    def smoothed(self, used: Any, pole: float) -> "Rows":
+        """For a linear fit: each used row becomes a decaying average of the used rows up to it."""
+        table = np.column_stack([self.x, self.unknown, np.ones(len(self))])
+        table[used] = lfilter([1.0], [1.0, -pole], table[used], axis=0)
+        x, unknown = np.split(table[:, :-1] / table[:, -1:], [self.x.shape[1]], axis=1)
+        return replace(self, x=x, unknown=unknown)
+
+    def stretches(self, longest: int = MAX_ROWS) -> list[slice]:
+        """Of rows that are consecutive in the log."""
+        edges = [0, *(np.flatnonzero(np.diff(self.index) > 1) + 1).tolist(), len(self)]
+        return [
+            slice(start, min(start + longest, stop))
+            for first, stop in pairwise(edges)
+            for start in range(first, stop, longest)
+        ]
+
+
+def spread_out(index: Any, most: int, stretches: int = 4) -> Any:
+    """At most `most` of the indices, as a few evenly spaced stretches."""
+    if len(index) <= most:
+        return index
+    starts = np.linspace(0, len(index) - most // stretches, stretches).astype(int)
+    return index[(starts[:, None] + np.arange(most // stretches)).ravel()]
+
+
+def thinned(count: int, most: int) -> Any:
+    """At most `most` evenly spaced indices."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)

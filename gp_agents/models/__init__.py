@@ -1,1 +1,0 @@
-"""Dynamics models: regressors, scaling, identification and simulation."""

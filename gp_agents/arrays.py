@@ -17,6 +17,11 @@ def record_type(*fields: str) -> np.dtype[Any]:
     return np.dtype([(field, np.float64) for field in fields])
 
 
+def zeros(*shapes: Any) -> list[Array]:
+    """Working room: an array of each shape."""
+    return [np.zeros(shape) for shape in shapes]
+
+
 def shaped(name: str, value: Any, *shape: int | None) -> Array:
     """A float copy that must have this shape, in which None stands for any length."""
     array = numbers(name, value)

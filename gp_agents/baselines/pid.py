@@ -51,10 +51,8 @@ class PID(Agent):
             self._gains = given.reshape(self._gains.shape) / self._units
         self._log = np.zeros((0, spec.n_u + spec.n_y))
         self._stride, self._u = _FIRST_STRIDE, np.zeros(spec.n_u)
-        self._memory, self._applied = (
-            np.zeros(spec.n_tracked, pid_design.MEMORY),
-            np.zeros(spec.n_u),
-        )
+        self._memory = np.zeros(spec.n_tracked, pid_design.MEMORY)
+        self._applied = np.zeros(spec.n_u)
         self._compile()
 
     @property
@@ -137,11 +135,9 @@ class PID(Agent):
                 self._gains + self._stride * size * own
             )
             if (cost := self._trial(env, rival, length, seed)) < least:
-                least, self._gains, self._stride = (
-                    cost,
-                    rival,
-                    min(_LONGER * self._stride, _GREATEST_STRIDE),
-                )
+                least = cost
+                self._gains = rival
+                self._stride = min(_LONGER * self._stride, _GREATEST_STRIDE)
             else:
                 self._stride = max(_SHORTER * self._stride, _LEAST_STRIDE)
         self._gains = np.mean([*path[len(path) // 2 :], self._gains], axis=0)

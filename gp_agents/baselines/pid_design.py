@@ -60,7 +60,7 @@ class _Trial(Bundle):
 def _close_loop(
     trial: _Trial, gains: Array, memory: Records, x: Array, inputs: Array, y: Array, seen: Array
 ) -> None:
-    """Write the tracked outputs. `inputs` starts with a row of rest and one for each of the delay."""
+    """Write the tracked outputs. `inputs` starts with rows of rest: one, and the delay's."""
     first = len(inputs) - len(trial.reference)
     for k in range(len(trial.reference)):
         law(gains, memory, seen[k], trial.reference[k], inputs[first + k - 1], inputs[first + k])
@@ -90,10 +90,8 @@ def designed_gains(
     shape = 4, model.n_u, len(tracked)
 
     def errors(gains: Array) -> Array:
-        u, seen = (
-            np.zeros((1 + model.delay + _SAMPLES, model.n_u)),
-            np.zeros((1 + _SAMPLES, len(tracked))),
-        )
+        u = np.zeros((1 + model.delay + _SAMPLES, model.n_u))
+        seen = np.zeros((1 + _SAMPLES, len(tracked)))
         memory, y = np.zeros(len(tracked), MEMORY), np.zeros(model.n_y)
         _close_loop(trial, gains.reshape(shape), memory, rest[0].copy(), u, y, seen)
         return (seen[1:] - reference).ravel()

@@ -32,8 +32,8 @@ class Actuator(Storable):
     """Applies `u_range` and the rate limit, in physical units.
 
     A move counts from the input that the observation shows. If it shows none, it counts from the
-    last one observed or sent, across a reset too, since a device stays where it was left. Before any
-    was, the plant is taken to be under the input that a model says holds it, or else under zero.
+    last one observed or sent, across a reset too, since a device stays where it was left. Before
+    any was, the plant is taken to be under the input that a model says holds it, or else zero.
 
     Attributes:
         rate_limit: The largest change of each input in a sample.

@@ -3,14 +3,14 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gp_agents.controllers.actuator import Actuator
 from gp_agents.estimation.estimator import expect_no_change
 from gp_agents.estimation.signals import Signals
-from gp_agents.storage import Storable
+from gp_agents.storage import Names, Storable
 from gp_envs.checks import Array, whole
 from gp_envs.env import spec_of
 from gp_envs.spec import LoopSpec
@@ -41,7 +41,7 @@ class Agent(Storable, ABC):
 
     default_training = 0
     learns_in_stages = False
-    saved_state = ("learning", "rng", "signals", "actuator", "previous")
+    saved_state: ClassVar[Names] = ("learning", "rng", "signals", "actuator", "previous")
 
     def __init__(self, env: Any, *, rate_limit: Any = None, seed: int | None = None) -> None:
         self.spec: LoopSpec = spec_of(env)

@@ -1,6 +1,6 @@
 """The dual controllers: one law, over a recursive or an exact GP of y+ = f + g u."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.recursive import MAX_BASIS, RecursiveGP
 from gp_agents.identification.model import Model
 from gp_agents.scale import scaled, unscaled
+from gp_agents.storage import Names
 from gp_envs.checks import Array, numbers
 from gp_envs.env import spec_of
 from gp_envs.spec import LoopSpec
@@ -53,7 +54,7 @@ class DualController(Controller):
     """
 
     estimator: OneStepEstimator
-    saved_settings = ("regressor", "q", "eta", "fading", "nominal")
+    saved_settings: ClassVar[Names] = ("regressor", "q", "eta", "fading", "nominal")
 
     def __init__(
         self,
@@ -152,10 +153,8 @@ class BDRGP(DualController):
         self._basis_size, self._kernel, self._published = basis_size, kernel, published
         regressor: affine.AffineRegressor
         if published:
-            regressor, eta = (
-                _published_recursive_gp(spec, kernel, seed),
-                _published_probe(spec, eta),
-            )
+            regressor = _published_recursive_gp(spec, kernel, seed)
+            eta = _published_probe(spec, eta)
         else:
             shape, noise = _shape(spec, kernel, usual_length(spec.past_size)), scaled_noise(spec)
             regressor = KernelBank(

@@ -26,7 +26,7 @@ class GPIMC(ModelController):
             over the training data, or None.
         adapt: Go on learning, so that the trusted region grows.
         published: Run the paper's algorithm: an exact one-step GP, always parallel, inverted over
-            one step, with an "auto" limit of 1.5 times the greatest variance over the training data.
+            one step, with an "auto" limit of 1.5 times the greatest variance in training.
 
     The other options are those of `ModelController`.
     """
@@ -61,11 +61,9 @@ class GPIMC(ModelController):
     ) -> None:
         if published and adapt:
             raise ValueError("the published algorithm cannot adapt: use GPIMC(env, adapt=True)")
-        self._filter_time, self._max_variance, self._published = (
-            filter_time,
-            max_variance,
-            published,
-        )
+        self._filter_time = filter_time
+        self._max_variance = max_variance
+        self._published = published
         if published:
             self.default_training = _PAPER_SAMPLES
         super().__init__(
@@ -84,7 +82,7 @@ class GPIMC(ModelController):
 
     @classmethod
     def paper(cls, env: Any, *, seed: int | None = None, **options: Any) -> Self:
-        """The published algorithm and filter. It trains on the middle quarter of the input's range."""
+        """The published algorithm and filter. It trains on the middle quarter of `u_range`."""
         middle, half = spec_of(env).u_scale
         if options.get("excitation") is None:
             reach = _PAPER_SHARE_OF_RANGE * half

@@ -14,6 +14,7 @@ from typing import Literal
 
 import numpy as np
 
+from gp_agents.arrays import zeros
 from gp_agents.controllers import inverse, lookahead
 from gp_agents.controllers.actuator import Actuator
 from gp_agents.controllers.agent import UnsuitablePlant
@@ -74,10 +75,8 @@ class IMCLaw(Law):
         self.lookahead = 1
         self._state, self._y = np.zeros(0), np.zeros(spec.n_y)  # of the parallel model
         self._mismatch, self._fed_back, self._trained = 0.0, nan, np.zeros(2)
-        self._request, self._answer = (
-            np.full(1, nan, inverse.REQUEST),
-            np.full(1, nan, inverse.ANSWER),
-        )
+        self._request = np.full(1, nan, inverse.REQUEST)
+        self._answer = np.full(1, nan, inverse.ANSWER)
 
     def prepare(self, estimator: LoopFilter, may_refuse: bool) -> None:
         j, stable, samples = self._output, estimator.slowest_pole < 1, self._samples
@@ -105,10 +104,8 @@ class IMCLaw(Law):
         local = estimator.trained, self._output, pole
         hold = 1 if self._published else lookahead.shortest_calm_hold(*local)
         if lookahead.has_unstable_inverse(*local):
-            problem, cured = (
-                "the model's inverse is unstable (it is non-minimum phase)",
-                hold not in (1, None),
-            )
+            problem = "the model's inverse is unstable (it is non-minimum phase)"
+            cured = hold not in (1, None)
             if may_refuse and not cured:
                 raise UnsuitablePlant(f"{problem}, so GPIMC cannot control it: use GPMPC")
             outcome = "holds its input over several samples" if cured else "may lose the plant"
@@ -124,7 +121,7 @@ class IMCLaw(Law):
         )  # an explorer must also be able to stay where it goes
         shapes = n_x, n_y, n_x, 1, n_y, (n_y, n_x), (2, len(cov)), inverse.GRID + 1
         sizes = self._request, self._answer, self._output, self.lookahead, checked
-        return inverse.Problem(estimator.simulator.system, cov, *sizes, *map(np.zeros, shapes))
+        return inverse.Problem(estimator.simulator.system, cov, *sizes, *zeros(*shapes))
 
     def restart(self, estimator: LoopFilter) -> None:
         self._state[:], self._y, self._mismatch = estimator.state, estimator.y.copy(), 0.0
@@ -158,7 +155,7 @@ class IMCLaw(Law):
         return limit / self._y_scale.item(1, self._output) ** 2
 
     def _home(self, wanted: float, now: float) -> float:
-        """The trained output on the way to `wanted`: it is in the region, or across it. Else NaN."""
+        """The trained output on the way to `wanted`, if that is in the region or across it."""
         lowest, highest = self._trained.tolist()
         centre, nearest = (lowest + highest) / 2, min(max(wanted, lowest), highest)
         return nearest if nearest == wanted or (wanted - centre) * (now - centre) < 0 else nan
@@ -178,10 +175,8 @@ class IMCLaw(Law):
     @property
     def decision(self) -> IMCDecision:
         """NaN until there is a model."""
-        scale, (_, prediction, variance, limited) = (
-            self._y_scale[:, self._output],
-            self._answer.item(),
-        )
+        scale = self._y_scale[:, self._output]
+        (_, prediction, variance, limited) = self._answer.item()
         half = scale.item(1)
         return IMCDecision(
             prediction=float(unscaled(prediction, scale)),

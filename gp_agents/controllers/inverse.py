@@ -25,8 +25,8 @@ _NEARNESS = 1e-9  # breaks ties between equally good inputs in favour of the nea
 _ROOM = 1.5  # kept under the limit for the next step, whose state is not yet known
 _LEAST_PROGRESS = 0.75  # of the step asked for, when heading back into the trained region
 
-# Take the output `share` of the way from `here` to `wanted`. `last` is the previous input, and `home`
-# a trained output that the loop must be free to head for, or NaN.
+# Take the output `share` of the way from `here` to `wanted`. `last` is the previous input, and
+# `home` a trained output that the loop must be free to head for, or NaN.
 REQUEST = record_type("here", "wanted", "share", "last", "limit", "home")
 # The input, its one-step prediction and latent variance, and whether the limit bound.
 ANSWER = record_type("u", "prediction", "variance", "limited")
@@ -56,7 +56,7 @@ def _grid_input(i: int, last: float) -> float:
 
 
 @inner
-def _respond(problem: Problem, u: float, steps: int, detail: Any) -> tuple[float, float]:
+def _respond(problem: Problem, u: float, steps: Any, detail: Any) -> tuple[float, float]:
     """The output after u is held for these steps and, in full detail, the greatest variance."""
     copy(problem.state, problem.x)
     problem.u[0], most, room = u, 0.0, 1.0

@@ -4,10 +4,11 @@ Inverting over one step cancels the model's zeros, which is ruinous if they are 
 further ahead, with the input held, moves the closed loop's poles from the zeros towards the poles.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gp_agents.dynamics.simulation import Linearisation
-from gp_envs.checks import Array
 
 _HOLDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 _POINTS = 30  # of the trained region; eigenvalues at all would take long and add nothing
@@ -17,7 +18,7 @@ _RINGING_POLE = -0.6  # one further left makes the input alternate visibly
 _UNREACHABLE = 1e9  # stands for the infinite gain of an input that has no effect
 
 
-def closed_loop_poles(local: Linearisation, output: int, hold: int, pole: float) -> Array:
+def closed_loop_poles(local: Linearisation, output: int, hold: int, pole: float) -> Any:
     """Poles when the input is chosen to shrink the output by pole^hold over that time."""
     every = len(local.y) // _POINTS + 1
     a, b, c = local.by_state[::every], local.by_input[::every], local.y_by_state[::every, [output]]

@@ -6,7 +6,7 @@ observe:  estimator.predict -> screen the sample -> estimator.correct -> law.fol
 
 from abc import ABC, abstractmethod
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gp_agents.controllers.actuator import Actuator
 from gp_agents.controllers.agent import Agent
 from gp_agents.estimation.estimator import Estimator
 from gp_agents.estimation.signals import Signals
-from gp_agents.storage import Storable
+from gp_agents.storage import Names, Storable
 from gp_envs.checks import Array
 
 
@@ -56,7 +56,7 @@ class Controller(Agent):
         phase: A `Phase`.
     """
 
-    saved_state = ("phase", "estimator", "law", "running", "start")
+    saved_state: ClassVar[Names] = ("phase", "estimator", "law", "running", "start")
 
     def __init__(
         self,
@@ -69,7 +69,8 @@ class Controller(Agent):
     ) -> None:
         super().__init__(env, rate_limit=rate_limit, seed=seed)
         self.estimator, self.law, self.phase = estimator, law, Phase.CONTROLLING
-        self._lose_track()
+        self._running = False
+        self._start = np.full(self.spec.obs_size, np.nan)
 
     @property
     def decision(self) -> Any:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from gp_agents.controllers.agent import UnsuitablePlant
 from gp_agents.controllers.commissioning import Commissioning, toy_model
@@ -14,12 +14,12 @@ from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
 from gp_agents.identification.rows import MAX_CHANNELS
+from gp_agents.storage import Names
 from gp_envs.checks import Array, whole
 
 _DITHER = 0.25  # of half the input's range: enough to identify in closed loop
-_FITS_TO_CLOSE_THE_LOOP = (
-    6  # `learn` controls in its second half only with this many first fits' samples
-)
+# `learn` controls in its second half only if it has the samples for this many first fits.
+_FITS_TO_CLOSE_THE_LOOP = 6
 _LAST_REFIT = 250  # samples; beyond, a refit stalls the loop for longer than it is worth
 _LOG_ROWS_PER_SAMPLE = 4  # room for the rows that gaps and restarts waste
 
@@ -29,8 +29,8 @@ _logger = logging.getLogger("gp_agents")
 class ModelController(Controller):
     """A law over a `LoopFilter`, on a model from `model=`, `nominal=` or `learn`.
 
-    With none of those, it excites the plant for some 20 samples, fits, and refits each time its data
-    have doubled, up to 250 samples. Those few steps take as long as `identify` does.
+    With none of those, it excites the plant for some 20 samples, fits, and refits each time its
+    data have doubled, up to 250 samples. Those few steps take as long as `identify` does.
 
     Args:
         adapt: Whether the filter goes on learning the model's weights.
@@ -41,7 +41,7 @@ class ModelController(Controller):
     """
 
     default_training = 300
-    saved_settings = (
+    saved_settings: ClassVar[Names] = (
         "law",
         "model",
         "adapt",

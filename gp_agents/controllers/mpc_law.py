@@ -146,12 +146,10 @@ class MPCLaw(Law):
             for _ in range(_PASSES):
                 planner.aim(last, reference, self._tightened(self._limits, variance))
                 plan = planner.solve(estimator.forecast, start, rivals, iterations)
-                start, rivals, assumed, variance = (
-                    plan.inputs,
-                    [],
-                    variance,
-                    estimator.spread(plan.inputs),
-                )
+                start = plan.inputs
+                rivals = []
+                assumed = variance
+                variance = estimator.spread(plan.inputs)
                 if np.all(variance <= _OUTGROWN * assumed):
                     break
             self._spread = variance
@@ -160,7 +158,7 @@ class MPCLaw(Law):
         return plan.inputs[0]
 
     def _rivals(self) -> list[Array]:
-        """Constant plans get the search out of flat spots, and off a branch that ends at a limit."""
+        """Constant plans get the search out of flat spots, and off a branch with a dead end."""
         lost = not self._is_warm or abs(self._warm[:_SATURATED_STEPS]).min() > _SATURATED
         return self._constant_plans if lost else self._constant_plans[_USUAL_LEVELS]
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import daqp
 import numpy as np
 
-from gp_agents.arrays import Records, clear, clipped, copy, dot, record_type
+from gp_agents.arrays import Records, clear, clipped, copy, dot, record_type, zeros
 from gp_agents.bundle import Bundle
 from gp_agents.scale import scaled
 from gp_agents.storage import Derives
@@ -93,10 +93,8 @@ def _assess(problem: _Problem, plan: Array, y: Array) -> tuple[float, float]:
             cost += output.weight * error * error
     for k in range(len(plan)):
         for j, terms in enumerate(problem.inputs):
-            move, effort = (
-                plan[k, j] - (plan[k - 1, j] if k else problem.last[j]),
-                plan[k, j] - terms.zero,
-            )
+            move = plan[k, j] - (plan[k - 1, j] if k else problem.last[j])
+            effort = plan[k, j] - terms.zero
             cost += terms.move * move * move + terms.effort * effort * effort
     for k in range(problem.limits.shape[1]):
         excess = 0.0
@@ -110,7 +108,7 @@ def _assess(problem: _Problem, plan: Array, y: Array) -> tuple[float, float]:
 
 @in_place
 def _quadratic(problem: _Problem, plan: Array, y: Array, slopes: Array) -> bool:
-    """Write half the cost's Gauss-Newton expansion, and the step's bounds. True if all is finite."""
+    """Write half the cost's Gauss-Newton expansion, and the step's bounds. True if finite."""
     hessian, gradient, size, n_u = problem.hessian, problem.gradient, plan.size, plan.shape[1]
     clear(gradient)
     for i in range(size):
@@ -134,10 +132,8 @@ def _quadratic(problem: _Problem, plan: Array, y: Array, slopes: Array) -> bool:
                 hessian[i, i - n_u] = hessian[i - n_u, i] = hessian[i, i - n_u] - terms.move
             problem.lower[i], problem.upper[i] = -1 - plan[k, j], 1 - plan[k, j]
             if len(problem.lower) > size:
-                problem.lower[size + i], problem.upper[size + i] = (
-                    -terms.rate - move,
-                    terms.rate - move,
-                )
+                problem.lower[size + i] = -terms.rate - move
+                problem.upper[size + i] = terms.rate - move
     return dot(gradient, gradient) < _UNBOUNDED and hessian[0, 0] < _UNBOUNDED
 
 
@@ -191,10 +187,8 @@ class Planner(Derives):
         self.steps, self._accuracy, self._tracked = horizon + tail, accuracy, spec.tracked
         self._inputs = np.zeros(spec.n_u, _INPUT)
         self._inputs["move"], self._inputs["effort"] = move_weight, q
-        self._inputs["zero"], self._inputs["rate"] = (
-            scaled(0.0, spec.u_scale),
-            np.minimum(rate, _UNBOUNDED),
-        )
+        self._inputs["zero"] = scaled(0.0, spec.u_scale)
+        self._inputs["rate"] = np.minimum(rate, _UNBOUNDED)
         self._outputs = np.array(list(zip(spec.tracked, weights, strict=True)), _OUTPUT)
         self._limits_shape, size = (2, horizon * limited, spec.n_y), horizon * spec.n_u
         moves = np.eye(size) - np.eye(size, k=-spec.n_u)
@@ -205,10 +199,10 @@ class Planner(Derives):
         rows, size = self._limited_moves.shape
         goal = len(self._inputs), (self.steps, len(self._outputs)), self._limits_shape
         program = (size, size), size, size + rows, size + rows
-        return _Problem(self._inputs, self._outputs, *map(np.zeros, goal + program))
+        return _Problem(self._inputs, self._outputs, *zeros(*goal, *program))
 
     def aim(self, last: Array, reference: Array, limits: Array | None = None) -> None:
-        """Set the goal: the input that moves count from, references whose last is held, and limits."""
+        """Set the input that moves count from, references whose last is held, and limits."""
         _aim(self._problem, last, reference)
         if limits is not None:
             self._problem.limits[:] = limits
@@ -216,7 +210,7 @@ class Planner(Derives):
     def solve(
         self, forecast: Forecast, start: Array, rivals: Sequence[Array], iterations: int
     ) -> Plan:
-        """Improve a plan. If it ends off the reference, a better one among `rivals` takes its place."""
+        """Improve a plan. If it ends off the reference, a better one of `rivals` replaces it."""
         plan, slopes = self._try(forecast, start, derivatives=True)
         for inputs in () if self._final_miss(plan) < _ARRIVED else rivals:
             if (rival := self._try(forecast, inputs)[0]).cost < plan.cost:

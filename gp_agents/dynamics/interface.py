@@ -4,7 +4,7 @@
     y[k]   = h(x[k])
 
 A kind of model has two halves. `Equations` evaluates f and h inside compiled loops, and `Dynamics`
-describes them to Python. Simulation, filtering, forecasting, inversion and fitting know nothing else.
+describes them to Python. Simulation, filtering, forecasting, inversion and fitting know no more.
 Dead time is left to those, which keep the waiting inputs in a queue, so that it costs no states. A
 measured disturbance is an input that nobody plans.
 """

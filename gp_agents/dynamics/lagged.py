@@ -188,10 +188,8 @@ class LaggedGP(Dynamics):
 
     def terms(self, regressors: Array) -> Array:
         """What multiplies each weight, as (outputs, rows, terms)."""
-        linear, mixed = (
-            np.column_stack([np.ones(len(regressors)), regressors]),
-            regressors @ self.mixing.T,
-        )
+        linear = np.column_stack([np.ones(len(regressors)), regressors])
+        mixed = regressors @ self.mixing.T
         return np.array([np.hstack([linear, self.gp.features(j, mixed)]) for j in range(self.n_y)])
 
     def states(self, y: Array, u: Array) -> Array:

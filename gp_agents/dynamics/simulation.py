@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gp_agents.arrays import add_rows, clear, copy, dot, multiply
+from gp_agents.arrays import add_rows, clear, copy, dot, multiply, zeros
 from gp_agents.bundle import Bundle
 from gp_agents.dynamics.interface import EVERYTHING, SLOPES, STATE, Dynamics, Equations, Step
 from gp_agents.scale import scaled, seen_from, unscaled
@@ -136,12 +136,10 @@ class Simulator:
     def __init__(self, dynamics: Dynamics, weights: Array, u_scale: Array, y_scale: Array) -> None:
         n_x, n_u, n_y, n_weights = dynamics.n_x, dynamics.n_u, dynamics.n_y, len(weights)
         self.dynamics, self.no_load = dynamics, np.zeros(n_y)
-        u_scale, y_scale = (
-            seen_from(u_scale, dynamics.u_scale),
-            seen_from(y_scale, dynamics.y_scale),
-        )
+        u_scale = seen_from(u_scale, dynamics.u_scale)
+        y_scale = seen_from(y_scale, dynamics.y_scale)
         shapes = n_x, (n_x, n_x), (n_x, n_u), (n_x, n_weights), n_y, n_y, (n_y, n_x)
-        out = Step(*map(np.zeros, shapes))
+        out = Step(*zeros(*shapes))
         entry = np.ascontiguousarray(dynamics.entry / y_scale[1])
         self.system = System(dynamics.equations(), u_scale, y_scale, entry, np.zeros(n_u), out)
         self._y_by_state, self._nothing = np.zeros((n_y, n_x)), np.zeros((0, 0, 0))
@@ -196,7 +194,7 @@ class Simulator:
         return y, slopes
 
     def linearise(self, states: Array, inputs: Array, cov: Array | None = None) -> Linearisation:
-        """One step from each state under its input. `cov` is the weights', if they are uncertain."""
+        """One step from each state under its input. `cov` is that of uncertain weights."""
         (count, n_x), n_y = states.shape, len(self.no_load)
         shapes = (n_y,), (n_y,), (n_x, n_x), (n_x, inputs.shape[1]), (n_y, n_x)
         found = Linearisation(states.copy(), *(np.zeros((count, *shape)) for shape in shapes))

@@ -6,7 +6,7 @@ from gp_agents.storage import Storable
 
 
 class Estimator(Storable):
-    """A belief about the plant, in the spec's scale. This one has no model, and expects no change."""
+    """A belief about the plant, in the spec's scale. This one expects no change."""
 
     def restart(self, signals: Signals) -> None:
         """Take up the plant at `signals.now`, which follows no transition that was observed."""

@@ -1,16 +1,17 @@
 """A model's Kalman filter as an object: its belief, and running it over a log."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from gp_agents.arrays import Records
+from gp_agents.arrays import Records, zeros
 from gp_agents.dynamics.interface import Dynamics
 from gp_agents.dynamics.sensor import LEAST_NOISE
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.estimation import kalman
 from gp_agents.estimation.screening import EXPECTATION
-from gp_agents.storage import Storable
+from gp_agents.storage import Names, Storable
 from gp_envs.checks import Array
 
 
@@ -26,7 +27,7 @@ class Filter(Storable):
         y: The estimate of the outputs.
     """
 
-    saved_state = ("dynamics", "sensors", "mean", "cov", "y")
+    saved_state: ClassVar[Names] = ("dynamics", "sensors", "mean", "cov", "y")
 
     def __init__(
         self,
@@ -83,14 +84,12 @@ class Filter(Storable):
             (2, n_x + n_y + len(self.weights)),
         )
         held = self.sensors, self.mean, self.cov, self._fixed_cov, self.y
-        return kalman.Belief(self.simulator.system, *held, *map(np.zeros, shapes))
+        return kalman.Belief(self.simulator.system, *held, *zeros(*shapes))
 
     def start(self, regressors: Array) -> None:
         """Take the state from one row of measured regressors. Loads and weights stay."""
-        self.state[:], self.y[:] = (
-            self.simulator.points(regressors[None])[0][0],
-            regressors[: len(self.y)],
-        )
+        self.state[:] = self.simulator.points(regressors[None])[0][0]
+        self.y[:] = regressors[: len(self.y)]
         self.cov[: self._n_x] = self.cov[:, : self._n_x] = 0.0
         self.cov[np.diag_indices(self._n_x)] = self.simulator.state_variance(self.sensors["noise"])
 

@@ -1,4 +1,4 @@
-"""A model's filter inside a running loop: the belief behind internal model and predictive control."""
+"""A model's filter inside a running loop: the belief behind IMC and MPC."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -147,7 +147,7 @@ class LoopFilter(Filter, Estimator):
         return self.dynamics.snapshot()
 
     def step_responses(self, steps: int, points: int = 8) -> Array:
-        """The median size (steps, outputs, inputs) of the response to a small step of each input."""
+        """The median size (steps, outputs, inputs) of the response to each input's small step."""
         states, inputs = self.simulator.points(self.anchors[:: len(self.anchors) // points + 1])
         no_load = self.simulator.no_load
         runs = [

@@ -22,7 +22,7 @@ _ABSURD_GAP = 50.0  # half-ranges: an error code, whatever the model's record
 
 @inner
 def is_bad(reading: float, expected: Records, track: Records) -> bool:
-    """Judge a scaled reading. `track["calm"]` counts good predictions, and is -1 after a wild one."""
+    """Judge a scaled reading. `track["calm"]` counts good predictions; -1 follows a wild one."""
     if not isfinite(reading):
         return True
     gap, calm = abs(reading - expected["mean"]), track["calm"]

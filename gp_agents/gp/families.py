@@ -48,7 +48,7 @@ def squared_exponential(lengths: Any, variance: float = 1.0, *, times: int | Non
 
 
 def matern(lengths: Any, variance: float = 1.0, nu: float = 2.5) -> Kernel:
-    """The Matérn kernel, for functions that can be differentiated once (nu = 1.5) or twice (2.5)."""
+    """The Matérn kernel, for functions with one derivative (nu = 1.5) or two (2.5)."""
     if nu not in (1.5, 2.5):
         raise ValueError(f"nu must be 1.5 or 2.5, got {nu!r}")
     return _stationary("matern32" if nu == 1.5 else "matern52", lengths, variance)

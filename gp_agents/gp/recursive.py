@@ -47,7 +47,7 @@ class RecursiveGP(Regressor):
         return lower
 
     def _project(self, points: Array) -> tuple[Array, Array, Array]:
-        """Eq. 15: the points' mean, their covariance, and their covariance with the basis values."""
+        """Eq. 15: the points' mean and covariance, and their covariance with the basis values."""
         whitened = self.kernel.matrix(points, self.basis) @ self._whitener.T
         gain = whitened @ self._whitener
         cross = gain @ self.cov

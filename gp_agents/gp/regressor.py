@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from math import isfinite
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gp_agents.gp.kernels import Kernel
-from gp_agents.storage import Storable
+from gp_agents.storage import Names, Storable
 from gp_envs.checks import Array, non_negative
 
 NOISE_FLOOR = 1e-9  # of the prior variance: keeps duplicate, noise-free points well posed
@@ -17,7 +17,7 @@ _CHUNK = 8  # points a joint prediction, whose cost is quadratic, when only vari
 class Regressor(Storable, ABC):
     """Zero-mean GP regression, one sample at a time. `noise` is a variance."""
 
-    saved_state = ("kernel_values", "noise")
+    saved_state: ClassVar[Names] = ("kernel_values", "noise")
 
     def __init__(self, kernel: Kernel, noise: float) -> None:
         self.kernel = self._first_kernel = kernel

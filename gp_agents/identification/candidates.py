@@ -1,4 +1,4 @@
-"""The ways in which a lagged model can be fitted, and their errors on rows that they did not fit."""
+"""The ways to fit a lagged model, and their errors on rows that they did not fit."""
 
 from typing import Any, NamedTuple
 
@@ -82,7 +82,7 @@ class Candidate(NamedTuple):
     def with_broad_kernel(
         self, data: Dataset, rows: Rows, choice: KernelChoice, length: float
     ) -> "Candidate":
-        """From a linear one, a GP that owes nothing to one-step likelihood, which noise misleads."""
+        """From a linear one, a GP that ignores one-step likelihood, which noise misleads."""
         run = self.fit(data, rows, rows.all)
         _, slopes = run.slopes(int(np.argmax([s.stop - s.start for s in run.stretches])))
         by_offsets = np.einsum(

@@ -69,11 +69,9 @@ class FreeRunEvidence:
         # The linear part and the first states have flat priors, so they are projected out.
         flat = np.hstack([np.hstack([s @ terms[0, :, :linear], s[:, early]]) for s in responses])
         kept = np.linalg.svd(flat)[0][:, min(flat.shape[1], len(flat) // 2) :]
-        self._target, self._responses, self._points = (
-            target @ kept,
-            kept.T @ responses,
-            x @ model.mixing.T,
-        )
+        self._target = target @ kept
+        self._responses = kept.T @ responses
+        self._points = x @ model.mixing.T
         self._noise_shapes = [
             own.T @ own for own in kept.reshape(len(rows), model.n_y, -1).swapaxes(0, 1)
         ]

@@ -118,11 +118,9 @@ class FreeRun:
 
     @np.errstate(all="ignore")
     def _descend(self, variance: Array, iterations: int) -> None:
-        least, damping, curvature = (
-            self._cost(self.fit.weights, self._starts, variance),
-            _FIRST_DAMPING,
-            None,
-        )
+        least = self._cost(self.fit.weights, self._starts, variance)
+        damping = _FIRST_DAMPING
+        curvature = None
         for _ in range(iterations):
             try:
                 gram, descent, start_steps = self._normal_equations(variance)
@@ -155,10 +153,8 @@ class FreeRun:
         size, stiffness = len(weights), 1 / dynamics.prior_variance
         total = np.column_stack([np.diag(stiffness), stiffness * (dynamics.prior_mean - weights)])
         own = size + np.flatnonzero(self._loose)  # the columns of the first state
-        shared, start_steps = (
-            np.append(np.arange(size), -1),
-            [],
-        )  # of the weights, and the right side
+        shared = np.append(np.arange(size), -1)
+        start_steps = []
         for number, stretch in enumerate(self.stretches):
             (means, slopes), y = self.slopes(number), self.rows.y[stretch]
             counts = self._used[stretch, None] & ~sensor.pinned(self.data.sensors, y, means)

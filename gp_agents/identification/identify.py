@@ -59,7 +59,7 @@ def identify(
         nominal: A known model, `nominal(y, u)`, as the prior mean of y[k+1]. It gets the past
             outputs and the acting inputs, each flat and newest first, or a plain number if there is
             one. With it, or with a `gp.Kernel`, lags that are not given are the least: 1 and 0.
-        feedback: Let one-step accuracy count most, as suits a plant that noise drives in closed loop.
+        feedback: Let one-step accuracy count most, as suits a closed loop that noise drives.
     """
     data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, nominal=nominal)
     if nominal or isinstance(checked_choice(kernel), Kernel):

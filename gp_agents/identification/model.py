@@ -54,10 +54,8 @@ class Model(Storable):
 
     def __post_init__(self) -> None:
         size = len(self.dynamics.prior_mean)
-        self.weights, self.cov = (
-            shaped("weights", self.weights, size),
-            shaped("cov", self.cov, size, size),
-        )
+        self.weights = shaped("weights", self.weights, size)
+        self.cov = shaped("cov", self.cov, size, size)
         self.anchors = shaped("anchors", self.anchors, None, self.lags.width(self.n_y, self.n_u))
         self.u_scale = shaped("u_scale", self.u_scale, 2, self.n_u)
         self.y_scale = shaped("y_scale", self.y_scale, 2, self.n_y)
@@ -160,10 +158,8 @@ class Model(Storable):
         if known < len(y):
             # A passing disturbance must not stay for the whole run, so it counts as noise.
             sensors = self.sensors.copy()
-            sensors["process"], sensors["drift"] = (
-                sensors["process"] + _PASSING * sensors["drift"],
-                0.0,
-            )
+            sensors["process"] = sensors["process"] + _PASSING * sensors["drift"]
+            sensors["drift"] = 0.0
             kalman = Filter(
                 self.dynamics, self.weights, None, sensors, (self.u_scale, self.y_scale)
             )
@@ -180,10 +176,8 @@ class Model(Storable):
         )
         mean, std = np.full((2, len(y), self.n_y), np.nan)
         for stretch in rows.stretches():
-            expected, index = (
-                kalman.run_from_rest(rows.x[stretch], rows.y[stretch]),
-                rows.index[stretch],
-            )
+            expected = kalman.run_from_rest(rows.x[stretch], rows.y[stretch])
+            index = rows.index[stretch]
             mean[index] = unscaled(expected["mean"], self.y_scale)
             std[index] = self.y_scale[1] * np.sqrt(expected["variance"])
         return mean.reshape(np.shape(y)), std.reshape(np.shape(y))

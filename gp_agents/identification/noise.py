@@ -55,8 +55,6 @@ def estimate_noise(fit: Fit, data: Dataset, rows: Rows) -> Records:
         misfit = len(scores) * np.log(variances * scale).mean(axis=0) + _DRIFT_PRICE * (drift > 0)
         scale = np.maximum(scale, np.quantile(scores, COVERAGE, axis=0) / BAND**2)
         better = misfit < least
-        least[better], best[better] = (
-            misfit[better],
-            sensors_for(data, shares, scale * fit.variance)[better],
-        )
+        least[better] = misfit[better]
+        best[better] = sensors_for(data, shares, scale * fit.variance)[better]
     return best

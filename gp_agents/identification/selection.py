@@ -74,7 +74,7 @@ class Selection:
     def _for_a_step_test(self, linear: list[Candidate]) -> Candidate:
         baseline = self._scores[-1]
         if self._data.n_y > 1:
-            # Outputs that move together leave a higher order free to fit the steps and nothing else.
+            # Where outputs move together, a higher order would fit the steps and nothing else.
             linear = [
                 candidate for candidate in linear if candidate.model.lags.y_lags == 1
             ] or linear
@@ -122,7 +122,7 @@ class Selection:
         return min(self._scores, key=self._loss)
 
     def _loss(self, of: Score) -> float:
-        """Noise in the process blurs free runs, so under feedback one-step error then counts most."""
+        """Process noise blurs free runs, so under feedback one-step error then counts most."""
         scores = self._scores
         driven = min(s.one_step for s in scores) + _CLEARLY < min(s.filtered for s in scores)
         share = _FEEDBACK_SHARE * (self._feedback and driven)

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from enum import Enum
-from functools import cache, cached_property
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
+from gp_agents.derived import Derives
 from gp_envs.spec import LoopSpec
 
 Names = tuple[str, ...]
@@ -41,30 +41,6 @@ class Saved:
     settings: dict[str, Any]
     state: dict[str, Any]
     complete: bool = True
-
-
-class Derives:
-    """Copies and pickles leave out each `cached_property`, which is made again when needed.
-
-    That is where the forms that compiled code takes belong: they share arrays with their owner, and
-    may hold tokens that mean nothing in another process.
-    """
-
-    def __getstate__(self) -> dict[str, Any]:
-        attributes = vars(self).copy()
-        for name in _cached_properties(type(self)):
-            attributes.pop(name, None)
-        return attributes
-
-    def copied(self, **changes: Any) -> Self:
-        """A shallow copy with these attributes replaced, unchecked."""
-        other = object.__new__(type(self))
-        vars(other).update(self.__getstate__(), **changes)
-        return other
-
-    def forget_derived(self) -> None:
-        for name in _cached_properties(type(self)):
-            vars(self).pop(name, None)
 
 
 class Storable(Derives):
@@ -93,7 +69,16 @@ class Storable(Derives):
             np.savez(file, **arrays)
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, _attribute(self, name)) for name in self.saved_settings}
+        return {name: _kept(self, name) for name in self.saved_settings}
+
+    @classmethod
+    def _arguments(cls) -> Names:
+        """The constructor's arguments that `saved_settings` must hold."""
+        parameters = inspect.signature(cls).parameters.values()
+        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        if _passes_options_on(cls):
+            names += getattr(cls.__base__, "saved_settings", ())
+        return tuple(dict.fromkeys(names))
 
     def _construct(self, settings: dict[str, Any]) -> None:
         type(self).__init__(self, **settings)
@@ -130,15 +115,10 @@ def _name_of(cls: type) -> str:
     return cls.__name__ if _is_ours(cls) else f"{cls.__module__}:{cls.__qualname__}"
 
 
-@cache
-def _cached_properties(cls: type) -> frozenset[str]:
-    members = inspect.getmembers_static(cls)
-    return frozenset(name for name, member in members if isinstance(member, cached_property))
-
-
 def _attribute(owner: Storable, name: str) -> str:
     private = f"_{name}"
-    return private if private in vars(owner) or not hasattr(owner, name) else name
+    is_property = isinstance(getattr(type(owner), private, None), property)
+    return private if private in vars(owner) or is_property else name
 
 
 def _declared_state(cls: type) -> dict[str, bool]:
@@ -147,27 +127,46 @@ def _declared_state(cls: type) -> dict[str, bool]:
     return {name: _is_ours(base) for base in bases for name in vars(base).get("saved_state", ())}
 
 
-def _check_declared(value: Storable) -> None:
-    cls = type(value)
-    if _is_ours(cls):
-        return
-    arguments = list(inspect.signature(cls).parameters.values())
-    named = [a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
-    wanted = tuple(name for name in named if name not in ("env", "spec", "seed"))
-    if "saved_state" not in vars(cls) or not set(wanted) <= set(cls.saved_settings):
-        raise TypeError(
-            f"to save a {cls.__name__}, keep its constructor's arguments as attributes and declare "
-            f"in its class: saved_settings = {wanted}, and saved_state = (the names of the "
-            "attributes that change as it runs)"
-        )
+def _kept(owner: Storable, name: str) -> Any:
+    attribute = _attribute(owner, name)
+    if not hasattr(owner, attribute):
+        kind = type(owner).__name__
+        raise TypeError(f"cannot save a {kind}: it declares {name!r}, but has no such attribute")
+    return getattr(owner, attribute)
+
+
+def _how_to_save(cls: type[Storable]) -> TypeError:
+    return TypeError(
+        f"to save a {cls.__name__}, keep its constructor's arguments as attributes and declare "
+        f"in its class: saved_settings = {cls._arguments()}, and saved_state = (the names of the "
+        "attributes that change as it runs)"
+    )
+
+
+def _settings_of(owner: Storable) -> dict[str, Any]:
+    """Refuse now a file that would not open, or would open with other settings."""
+    cls = type(owner)
+    wanted, declared = set(cls._arguments()), set(cls.saved_settings)
+    parameters = inspect.signature(cls).parameters
+    if _is_ours(cls):  # an optional argument of ours may end up in the state instead
+        wanted = {name for name in wanted if parameters[name].default is inspect.Parameter.empty}
+    if wanted - declared or (declared - set(parameters) and not _passes_options_on(cls)):
+        raise _how_to_save(cls)
+    return owner._settings()
+
+
+def _passes_options_on(cls: type) -> bool:
+    return any(p.kind == p.VAR_KEYWORD for p in inspect.signature(cls).parameters.values())
 
 
 def _state_of(owner: Storable) -> dict[str, Any]:
     """A part that the constructor makes needs only its state."""
-    _check_declared(owner)
+    cls = type(owner)
+    if not (_is_ours(cls) or "saved_state" in vars(cls)):
+        raise _how_to_save(cls)
     state = {}
-    for name, ours in _declared_state(type(owner)).items():
-        value = getattr(owner, _attribute(owner, name))
+    for name, ours in _declared_state(cls).items():
+        value = _kept(owner, name)
         state[name] = _state_of(value) if ours and isinstance(value, Storable) else value
     return state
 
@@ -193,7 +192,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, LoopSpec):
         return ["spec", asdict(value)]
     if isinstance(value, Storable):
-        parts = {"state": _state_of(value), "settings": value._settings()}
+        parts = {"state": _state_of(value), "settings": _settings_of(value)}
         return [_name_of(type(value)), _encode(parts, arrays)]
     kind = type(value).__name__
     raise TypeError(f"cannot save an object that holds a {kind}: files hold data, never code")
@@ -249,7 +248,7 @@ def _restore(owner: Storable, state: dict[str, Any], complete: bool) -> None:
         if isinstance(fresh, Storable):
             _restore(fresh, saved, complete)
         else:
-            setattr(owner, attribute if ours else name, _like(fresh, saved, name))
+            setattr(owner, attribute, _like(fresh, saved, name))
     owner.forget_derived()
 
 

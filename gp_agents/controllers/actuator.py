@@ -1,5 +1,6 @@
 """The one place that every input passes on its way to the plant."""
 
+from functools import cached_property
 from math import isnan
 from typing import Any
 
@@ -37,19 +38,26 @@ class Actuator(Storable):
 
     Attributes:
         rate_limit: The largest change of each input in a sample.
-        limits_rate: Whether any is finite. Only then is the last input followed.
     """
 
-    saved_state = ("last", "sent", "located", "obs")
+    saved_state = ("rate_limit", "last", "sent", "located", "obs")
 
     def __init__(self, spec: LoopSpec, rate_limit: Any) -> None:
         self.rate_limit = checked_rate(rate_limit, spec.n_u)
-        self.limits_rate, self._scale = bool(np.isfinite(self.rate_limit).any()), spec.u_scale
+        self._scale = spec.u_scale
         self._low, self._high = np.array(spec.u_range)
         self._shown = spec.y_lags * spec.n_y + np.arange(spec.n_u)  # in an observation with inputs
         self._last = np.clip(np.zeros(spec.n_u), *spec.u_range)
         self._sent = np.full(spec.n_u, np.nan)
         self._located, self._obs = False, np.zeros(0 if spec.u_lags else spec.obs_size)
+
+    def _make_room(self, state: dict[str, Any]) -> None:
+        checked_rate(state.get("rate_limit"), len(self._low))
+
+    @cached_property
+    def limits_rate(self) -> bool:
+        """Whether any rate limit is finite. Only then is the last input followed."""
+        return bool(np.isfinite(self.rate_limit).any())
 
     @property
     def last(self) -> Array:
@@ -83,9 +91,8 @@ class Actuator(Storable):
         action, low, high = np.empty(len(self._low)), self._low, self._high
         action[:] = wanted
         if self.limits_rate:
-            low, high = np.clip(
-                [self._last - self.rate_limit, self._last + self.rate_limit], low, high
-            )
+            reach = [self._last - self.rate_limit, self._last + self.rate_limit]
+            low, high = np.clip(reach, low, high)
         _limit(action, self._scale, low, high)
         if self.limits_rate:
             self._sent = action.copy()

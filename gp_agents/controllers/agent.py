@@ -142,6 +142,12 @@ class Agent(Storable, ABC):
     def _settings(self) -> dict[str, Any]:
         return {"spec": self.spec, **super()._settings()}
 
+    @classmethod
+    def _arguments(cls) -> Names:
+        """The first is the spec. The generator and the actuator are saved as state."""
+        options = super()._arguments()[1:]
+        return tuple(name for name in options if name not in ("seed", "rate_limit"))
+
     def _construct(self, settings: dict[str, Any]) -> None:
         type(self).__init__(self, settings.pop("spec"), **settings)
 

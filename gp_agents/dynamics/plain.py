@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gp_agents.bundle import Bundle
 from gp_agents.callback import call_back, token_of
 from gp_agents.dynamics.interface import EVERYTHING, STATE, Dynamics, Lags, Step
 from gp_agents.scale import identity
+from gp_agents.storage import Names
 from gp_envs.checks import Array, numbers, per_channel
 
 
@@ -39,9 +40,12 @@ class PlainDynamics(Dynamics):
         delay: Dead time in samples.
     """
 
+    saved_settings: ClassVar[Names] = ("weights", "spread", "u", "y", "delay")
+
     def __init__(
         self, weights: Any, spread: Any, *, u: Any = 1.0, y: Any = 1.0, delay: int = 0
     ) -> None:
+        self._weights, self._spread, self._u, self._y, self._delay = weights, spread, u, y, delay
         self.lags = Lags.checked(1, 0, delay)
         self.prior_mean = shaped("weights", np.atleast_1d(weights), None)
         self.prior_variance = per_channel("spread", spread, len(self.prior_mean)) ** 2
@@ -52,7 +56,8 @@ class PlainDynamics(Dynamics):
         x = numbers("start's result", self.start(y, u)).ravel()
         self.n_x, self._u_size, self._x_size = len(x), _sizes(u), _sizes(x)
         self._by_outputs = slopes_of(lambda at: self._start(at, u), y, _sizes(y))
-        self.entry = np.linalg.pinv(slopes_of(self._output, x, self._x_size))
+        y_by_state = slopes_of(self._output, x, self._x_size)
+        self.entry = shaped("entry", np.linalg.pinv(y_by_state), self.n_x, self.n_y)
 
     @abstractmethod
     def step(self, x: Array, u: Array, weights: Array) -> Any:
@@ -68,9 +73,8 @@ class PlainDynamics(Dynamics):
 
     def _step(self, x: Array, u: Array, weights: Array) -> Array:
         with np.errstate(all="ignore"):
-            return shaped(
-                "step's result", np.ravel(self.step(x.copy(), u.copy(), weights)), self.n_x
-            )
+            state = self.step(x.copy(), u.copy(), weights.copy())
+        return shaped("step's result", np.ravel(state), self.n_x)
 
     def _output(self, x: Array) -> Array:
         return shaped("output's result", np.ravel(self.output(x.copy())), self.n_y)

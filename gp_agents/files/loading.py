@@ -28,7 +28,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{path} is not a gp-control file, or holds a class that is not imported: {error}"
             ) from None
         except Exception as error:  # whatever a check trips over, the cause is the file
-            raise ValueError(f"{path} is not a gp-control file, or is damaged") from error
+            raise ValueError(f"{path} is not a gp-control file, or is damaged: {error}") from error
     raise ValueError(
         f"{path} has format version {version}, newer than the {storage.VERSION} that this release "
         "reads: upgrade gp-control"

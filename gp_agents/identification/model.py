@@ -1,6 +1,6 @@
 """An identified model, in the log's own units."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Model(Storable):
     y_names: tuple[str, ...] | None
     method: str
 
+    saved_settings = tuple(__annotations__)  # all of the above
+
     def __post_init__(self) -> None:
         size = len(self.dynamics.prior_mean)
         self.weights = shaped("weights", self.weights, size)
@@ -65,9 +67,6 @@ class Model(Storable):
         ) or not self.anchors.size:
             raise ValueError("a model needs a sensor for each output, and some anchors")
         self.dt = self.dt and positive("dt", self.dt)
-
-    def _settings(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _loaded(self) -> None:
         self.dynamics.equations()  # lays the kernels out, which checks them

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from gp_agents.arrays import Records
+from gp_agents.derived import Derives
 from gp_agents.dynamics.interface import Dynamics
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.scale import identity
-from gp_agents.storage import Derives
 from gp_envs.checks import Array
 from gp_envs.plants.base import Plant
 from gp_envs.references import default_reference

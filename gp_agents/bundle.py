@@ -8,17 +8,18 @@ This file is plumbing: nothing in it is needed to follow the methods.
 """
 
 import inspect
+import operator
 from array import array
 from dataclasses import dataclass
 from functools import cache, wraps
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, from_dtype, types
 from numba.core.typing.templates import AttributeTemplate
 
-from gp_envs.jit import INNER_OPTIONS
+from gp_envs.jit import INNER_OPTIONS, UNCACHED
 
 _WORD = ir.IntType(64)
 
@@ -40,7 +41,7 @@ class Bundle(array):
                     _register_method(cls, name, method)
 
     def __new__(cls, *fields: Any, **named_fields: Any) -> Self:
-        return super().__new__(cls, "Q")
+        return cast(Self, super().__new__(cls, "Q"))
 
     def __post_init__(self) -> None:
         words, kinds = [id(self)], []
@@ -69,7 +70,7 @@ def _described(value: Any) -> tuple[Any, list[int]]:
     if isinstance(value, Bundle):
         return value._numba_type_, [value.buffer_info()[0]]
     if not isinstance(value, np.ndarray):
-        return types.int64, [int(value) % 2**64]
+        return types.int64, [operator.index(value) % 2**64]
     if not (value.flags.c_contiguous and value.flags.writeable):
         raise ValueError("an array in a bundle must be C-ordered and writable")
     # Numba's layout. The first two words are the array's owners, and the bundle stands in for them.
@@ -92,7 +93,11 @@ class _BundleType(types.Opaque):
         self.bundle_class = bundle_class
         self.fields = {name: (kind, word) for name, kind, word in fields}
         kinds = ", ".join(str(kind) for _, kind, _ in fields)
-        super().__init__(f"{bundle_class.__module__}.{bundle_class.__qualname__}({kinds})")
+        name = f"{bundle_class.__module__}.{bundle_class.__qualname__}({kinds})"
+        if not name.startswith("gp_agents."):
+            # Numba tells types apart by name, and a notebook may define one class many times.
+            name += f" {UNCACHED} {id(bundle_class)}"
+        super().__init__(name)
 
 
 extending.register_model(_BundleType)(extending.models.OpaqueModel)
@@ -102,7 +107,7 @@ extending.register_model(_BundleType)(extending.models.OpaqueModel)
 class _Fields(AttributeTemplate):
     key = _BundleType
 
-    def generic_resolve(self, bundle: _BundleType, name: str) -> Any:
+    def generic_resolve(self, bundle: _BundleType, name: str) -> Any:  # type: ignore[override]
         return bundle.fields[name][0] if name in bundle.fields else None
 
 
@@ -136,4 +141,5 @@ def _register_method(bundle_class: type, name: str, method: Any) -> None:
     def choose(self: _BundleType, *args: Any) -> Any:
         return method if self.bundle_class is bundle_class else None
 
-    extending.overload_method(_BundleType, name, jit_options=INNER_OPTIONS)(choose)
+    options: dict[str, Any] = {"jit_options": INNER_OPTIONS}
+    extending.overload_method(_BundleType, name, **options)(choose)

@@ -6,6 +6,7 @@ copy runs depends on what was cached. One seed must give the same bits everywher
 
 import ast
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 _inner_forms: list[Any] = []  # Numba holds them only weakly
+_COMPILES = re.compile(rb"\.(jit|bundle) import")  # a bundle's methods are compiled too
+# In the name of a type that brings a user's code into ours. No digest covers that code, and another
+# process may be unable to import it, so what is compiled for the type stays off the disk.
+UNCACHED = "<uncached>"
 
 
 def _imported_files(path: Path, roots: dict[str, Path]) -> Iterator[Path]:
@@ -33,8 +38,8 @@ def _imported_files(path: Path, roots: dict[str, Path]) -> Iterator[Path]:
                 package, *parts = (prefix + alias.name).split(".")
                 if package in roots and parts:
                     target = roots[package].joinpath(*parts)
-                    choices = target.with_suffix(".py"), target.parent.with_suffix(".py")
-                    choices += (target.parent / "__init__.py",)
+                    choices = [target.with_suffix(".py"), target.parent.with_suffix(".py")]
+                    choices.append(target.parent / "__init__.py")
                     yield from [choice for choice in choices if choice.is_file()][:1]
 
 
@@ -42,7 +47,7 @@ def _imported_files(path: Path, roots: dict[str, Path]) -> Iterator[Path]:
 def _source_digest(package: str) -> str:
     """A hash of the package's files that compile anything, and of all that they import."""
     roots = {name: Path(next(iter(sys.modules[name].__path__))) for name in ("gp_envs", package)}
-    waiting = [path for path in roots[package].rglob("*.py") if b".jit import" in path.read_bytes()]
+    waiting = [path for path in roots[package].rglob("*.py") if _COMPILES.search(path.read_bytes())]
     sources: dict[Path, bytes] = {}
     while waiting:
         if (path := waiting.pop()) not in sources:
@@ -65,6 +70,8 @@ class _PackageCache(FunctionCache):
         self._cache_file = IndexDataCacheFile(self.cache_path, name, self._digest)
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        if UNCACHED in str(sig):
+            return
         with suppress(OSError):
             for path in Path(self.cache_path).glob(f"{self._stem}-*.nb[ic]"):
                 if self._digest not in path.name:
@@ -92,9 +99,10 @@ def in_place(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Like `in_place`, but compiled only as part of its callers. From Python it is plain Python."""
-    if not numba.config.DISABLE_JIT:
+    if not cast(Any, numba.config).DISABLE_JIT:
         # Numba's `register_jitable` would compile it again for each kind of caller.
-        _inner_forms.append(numba.njit(no_cpython_wrapper=True, **INNER_OPTIONS)(function))
+        options: dict[str, Any] = {"no_cpython_wrapper": True, **INNER_OPTIONS}
+        _inner_forms.append(numba.njit(**options)(function))
         infer_global(function, numba.types.Dispatcher(_inner_forms[-1]))
     return function
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from gp_envs.checks import Array, copy_into
-from gp_envs.lanes import CLOCK, DIVERGED, RUNNING, STATUS, TRUNCATED, Lanes
+from gp_envs.lanes import CLOCK, RUNNING, STATUS, TERMINATED, TRUNCATED, Lanes
 from gp_envs.plants import BUILT_IN
 from gp_envs.plants.base import Plant
 from gp_envs.spec import LoopSpec
@@ -77,7 +77,7 @@ class TrackingEnv(gym.Env[Array, Array]):
         return (
             lanes.obs[0].copy(),
             lanes.reward.item(),
-            status == DIVERGED,
+            status == TERMINATED,
             status == TRUNCATED,
             info,
         )
@@ -85,7 +85,7 @@ class TrackingEnv(gym.Env[Array, Array]):
     @property
     def diverged(self) -> bool:
         """Whether the episode has ended because an output diverged."""
-        return self.lanes.counters.item(STATUS) == DIVERGED
+        return self.lanes.counters.item(STATUS) == TERMINATED
 
     def _record(self) -> None:
         assert self._renderer is not None

@@ -7,22 +7,25 @@ from typing import Any
 import numpy as np
 
 from gp_envs.checks import Array, per_channel
-from gp_envs.jit import compiled
+from gp_envs.jit import in_place
 from gp_envs.plants.base import Simulator
 from gp_envs.task import Task
 
 MAX_LANE_STEPS = 100_000_000  # lanes times episode length, which noise is stored for
 _NOISE_BLOCK = 512  # samples drawn a call, so that a thousand generators are called rarely
+# The columns of a lane's counters. They are a table, which a call takes faster than records.
 CLOCK, NOISE_ROW, STATUS = range(3)
-RUNNING, TRUNCATED, DIVERGED, STARTING = range(4)
+# The values of its status. As in Gymnasium, a lane whose output diverges has terminated.
+RUNNING, TRUNCATED, TERMINATED, STARTING = range(4)
 
 
-@compiled
+@in_place
 def _actuate(
     action: Array, limits: Array, counters: Any, schedule: Array, queue: Array, u: Array, p: Array
 ) -> bool:
     """Clip the action in place, and set each lane's delayed, loaded input and its parameters."""
     lanes, n_u = action.shape
+    low, high = limits[0], limits[1]
     for value in action.flat:
         if not isfinite(value):
             return False
@@ -30,7 +33,7 @@ def _actuate(
     for lane in range(lanes):
         source, row = min(lane, len(schedule) - 1), min(counters[lane, CLOCK], last)
         for j in range(n_u):
-            value = min(max(action[lane, j], limits[0, j]), limits[1, j])
+            value = min(max(action[lane, j], low[j]), high[j])
             action[lane, j] = value
             for slot in range(delay - 1, -1, -1):
                 value, queue[lane, slot, j] = queue[lane, slot, j], value
@@ -40,7 +43,7 @@ def _actuate(
     return True
 
 
-@compiled
+@in_place
 def _measure(
     state: Array,
     action: Array,
@@ -56,7 +59,8 @@ def _measure(
     starting: bool,
 ) -> None:
     """Add noise, and write the observation, reward and status of the running or starting lanes."""
-    y_size, past_size, steps = layout[0], layout[1], layout[2]
+    y_size, past_size, steps, tracked = layout[0], layout[1], layout[2], layout[3:]
+    process_std, sensor_std, lowest, highest = outputs[0], outputs[1], outputs[2], outputs[3]
     n_y, n_u, n_tracked = outputs.shape[1], action.shape[1], reference.shape[2]
     sensor_column, last = noise.shape[2] - n_y, reference.shape[1] - 1
     preview = (obs.shape[1] - past_size) // n_tracked
@@ -71,25 +75,26 @@ def _measure(
             obs[lane, j] = obs[lane, j - n_y]
         for j in range(n_y):
             if not starting:
-                state[lane, j] += outputs[0, j] * noise[lane, row, j]
-            y = state[lane, j] + outputs[1, j] * noise[lane, row, sensor_column + j]
-            if not outputs[2, j] < y < outputs[3, j]:
-                y = outputs[2, j] if y <= outputs[2, j] else outputs[3, j]
-                status = DIVERGED
+                state[lane, j] += process_std[j] * noise[lane, row, j]
+            y = state[lane, j] + sensor_std[j] * noise[lane, row, sensor_column + j]
+            if not lowest[j] < y < highest[j]:
+                y = lowest[j] if y <= lowest[j] else highest[j]
+                status = TERMINATED
             obs[lane, j] = y
         for j in range(past_size - 1, y_size - 1, -1):
             obs[lane, j] = obs[lane, j - n_u] if j >= y_size + n_u else action[lane, j - y_size]
         for j in range(n_tracked):
-            cost += (obs[lane, layout[3 + j]] - obs[lane, past_size + j]) ** 2
+            cost += (obs[lane, tracked[j]] - obs[lane, past_size + j]) ** 2
             for ahead in range(preview):
                 wanted = reference[source, min(clock + ahead, last), j]
                 obs[lane, past_size + ahead * n_tracked + j] = wanted
         counters[lane, CLOCK], counters[lane, STATUS] = clock, status
         if starting:
             for j in range(n_y, past_size):
-                obs[lane, j] = (
-                    obs[lane, j - n_y] if j < y_size else action[lane, (j - y_size) % n_u]
-                )
+                if j < y_size:
+                    obs[lane, j] = obs[lane, j - n_y]
+                else:
+                    obs[lane, j] = action[lane, (j - y_size) % n_u]
             reward[lane] = 0.0
         else:
             samples, total_cost = samples + 1, total_cost + cost

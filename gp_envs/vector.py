@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from gp_envs.checks import Array, copy_into, whole
 from gp_envs.env import as_task
-from gp_envs.lanes import DIVERGED, STATUS, TRUNCATED, Lanes
+from gp_envs.lanes import RUNNING, STATUS, TERMINATED, TRUNCATED, Lanes
 from gp_envs.plants.base import Plant
 from gp_envs.references import MAX_STEPS
 from gp_envs.task import Task
@@ -77,12 +77,13 @@ class TrackingVectorEnv(VectorEnv[Array, Array, Any]):
         lanes = self.lanes
         copy_into(lanes.action, "actions", actions)
         status = lanes.counters[:, STATUS]
-        stepped = status == 0
+        stepped = status == RUNNING
         lanes.step()
         if not stepped.all():
             lanes.reset(np.flatnonzero(~stepped), self._rngs, reseeded=False)
         info = {"applied_action": lanes.action.copy(), "_applied_action": stepped}
-        return lanes.obs.copy(), lanes.reward.copy(), status == DIVERGED, status == TRUNCATED, info
+        terminated, truncated = status == TERMINATED, status == TRUNCATED
+        return lanes.obs.copy(), lanes.reward.copy(), terminated, truncated, info
 
     def close_extras(self, **kwargs: Any) -> None:
         self.lanes.close()

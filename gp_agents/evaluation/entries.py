@@ -10,15 +10,23 @@ from typing import Any
 
 import gymnasium as gym
 
-import gp_agents
+from gp_agents.baselines.linear import STR
 from gp_agents.baselines.oracle import Oracle
-from gp_agents.baselines.rl import RLAgent
+from gp_agents.baselines.pid import PID
+from gp_agents.baselines.rl import PPO, SAC, TD3, RLAgent
 from gp_agents.catalogue import AGENTS
+from gp_agents.controllers.dual import BDFGP, BDRGP
+from gp_agents.controllers.imc import GPIMC
+from gp_agents.controllers.mpc import GPMPC
 from gp_agents.evaluation.policies import PolicyAgent, in_physical_units
 from gp_agents.evaluation.provenance import fingerprint
 from gp_agents.extras import require
 from gp_envs import ENV_IDS, LoopSpec, Plant, Task, TrackingEnv
 from gp_envs.wrappers import check_wrappers, must_be_stepped, time_limit, wrappers_of
+
+_CLASSES = {
+    cls.__name__: cls for cls in (BDRGP, BDFGP, GPIMC, GPMPC, PID, STR, PPO, SAC, TD3, Oracle)
+}
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ def agent_entries(agents: Any, specs: Collection[LoopSpec]) -> dict[str, AgentEn
     for name, source in _named("agent", agents).items():
         if isinstance(source, str) and source.lower() in AGENTS:
             class_name, _, preset = AGENTS[source.lower()][0].partition(".")
-            source = getattr(gp_agents, class_name)
+            source = _CLASSES[class_name]
             source = getattr(source, preset) if preset else source
         elif isinstance(source, str):
             source = _imported(source, "agent", AGENTS)

@@ -17,10 +17,9 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted
 
-import gp_agents
 import gp_envs
 
-_OURS = (gp_agents, gp_envs)
+_OURS = (Path(__file__).parents[1], Path(gp_envs.__file__).parent)  # the two packages' folders
 _LIBRARIES = (
     "gp-control", "daqp", "gymnasium", "numba", "numpy", "scipy", "stable-baselines3", "torch"
 )  # fmt: skip
@@ -54,7 +53,7 @@ def source_digest() -> str | None:
 
 @cache
 def _sources() -> list[Path]:
-    return [path for package in _OURS for path in sorted(Path(*package.__path__).rglob("*.py"))]
+    return [path for folder in _OURS for path in sorted(folder.rglob("*.py"))]
 
 
 @cache
@@ -100,7 +99,7 @@ def _plain(value: Any) -> Any:
 
 
 def _our_name(module: str | None, name: str) -> str:
-    if str(module).partition(".")[0] not in [package.__name__ for package in _OURS]:
+    if str(module).partition(".")[0] not in [folder.name for folder in _OURS]:
         raise _ForeignCode
     return f"{module}:{name}"
 

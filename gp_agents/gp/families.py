@@ -74,9 +74,14 @@ def from_covariance(
     """
     if not callable(covariance):
         raise TypeError(f"covariance must be a function, got {type(covariance).__name__}")
-    if dims is None and "lengths" not in hyperparameters:
+    if "lengths" in hyperparameters:
+        lengths = hyperparameters["lengths"] = np.atleast_1d(hyperparameters["lengths"])
+        if dims not in (None, len(lengths)):
+            raise ValueError(f"lengths must have {dims} entries, one a column, got {len(lengths)}")
+        dims = len(lengths)
+    if dims is None:
         raise ValueError("give dims, the number of columns of a point, or lengths")
-    return _single(covariance, dims or np.size(hyperparameters["lengths"]), hyperparameters)
+    return _single(covariance, dims, hyperparameters)
 
 
 def affine_in_input(f: Kernel, g: Kernel, later_columns: int = 0) -> Kernel:

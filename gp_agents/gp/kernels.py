@@ -109,7 +109,7 @@ class Kernel(Storable):
         """By name. If there are several factors, each name starts with its factor's."""
         factors = {repr(f.places): f for term in self.terms for f in term if f.places}.values()
         totals, seen = Counter(factor.name for factor in factors), Counter[str]()
-        named = {}
+        named: dict[str, Any] = {}
         for factor in factors:
             seen[factor.name] += 1
             number = f"_{seen[factor.name]}" if totals[factor.name] > 1 else ""

@@ -1,5 +1,6 @@
 """The marginal likelihood, and its maximisation."""
 
+from math import log
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ class _Search:
     def _cost(self, values: Array, x: Array, y: Array) -> tuple[float, Array]:
         inside = self._inside(values)
         value, gradient = log_marginal_likelihood(*self.unpack(inside), x, y)
-        value += len(y) / 2 * np.log(y @ y / len(y) or 1.0)  # so that tolerances ignore y's units
+        value += len(y) / 2 * log(y @ y / len(y) or 1.0)  # so that tolerances ignore y's units
         pull, beyond = (values - self._centre) / self._spread, values - inside
         slope = pull / self._spread + np.where(beyond, beyond, -gradient[self._free])
         return 0.5 * float(pull @ pull + beyond @ beyond) - value, slope

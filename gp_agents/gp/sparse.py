@@ -29,6 +29,7 @@ from gp_envs.jit import inner
 MAX_SLOTS = 512
 _RECENCY_DECAY = 0.995  # a centre that no point comes near loses half its worth in 140 samples
 _REPLACEMENT_MARGIN = 3.0  # a point must be worth this many centres, or two would swap for ever
+_EMPTY = -1.0  # the worth of a slot that holds no centre
 _VARIANCES = record_type("prior", "residual")
 
 
@@ -160,15 +161,10 @@ def offer(
         recency[i] = max(_RECENCY_DECAY * recency[i], min(basis.kernel_values[j, i] / prior, 1.0))
     if residual <= least_residual:
         return False
-    slot, least = np.int64(-1), residual / _REPLACEMENT_MARGIN
-    for i in range(len(recency)):
-        precision = dot(whitener[i], whitener[i])
-        worth = recency[i] / precision if precision else -1.0
-        if worth < least:
-            slot, least = i, worth
-    if slot < 0:
+    slot, worth = _cheapest_slot(whitener, recency)
+    if not worth < residual / _REPLACEMENT_MARGIN:
         return False
-    if least >= 0:
+    if worth != _EMPTY:
         _evict(whitener, slot, phi, posterior, blocks)
         residual = features(basis, j, x, phi)
     # The new feature is the part of the point's kernel that the others miss.
@@ -178,6 +174,18 @@ def offer(
     for d in range(len(x)):
         basis.centres[j, d, slot] = x[d]
     return True
+
+
+@inner
+def _cheapest_slot(whitener: Array, recency: Array) -> tuple[int, float]:
+    """The first empty slot, or else that of the centre of least worth; and that worth."""
+    slot, least = 0, np.inf
+    for i in range(len(recency)):
+        precision = dot(whitener[i], whitener[i])
+        worth = recency[i] / precision if precision else _EMPTY
+        if worth < least:
+            slot, least = i, worth
+    return slot, least
 
 
 @inner

@@ -157,8 +157,9 @@ class FreeRun:
         start_steps = []
         for number, stretch in enumerate(self.stretches):
             (means, slopes), y = self.slopes(number), self.rows.y[stretch]
-            counts = self._used[stretch, None] & ~sensor.pinned(self.data.sensors, y, means)
-            scale = counts / np.sqrt(variance)
+            pinned = sensor.pinned(self.data.sensors, y, means)
+            counted = self._used[stretch, None] & np.logical_not(pinned)
+            scale = counted / np.sqrt(variance)
             slopes *= scale[:, :, None]
             flat = slopes.reshape(y.size, -1)
             system = np.column_stack([flat.T @ flat, flat.T @ ((y - means) * scale).ravel()])

@@ -40,7 +40,7 @@ def _has_ceiling(u: Array, values: Array) -> bool:
     if not np.any(np.abs(np.diff(u, axis=0))[stays] > 0):  # no input ever tried to move it
         return False
     step = max(np.diff(np.unique(values[~np.isnan(values)])).min(), _FINEST_STEP)
-    shortfalls = [_shortfall(gaps, arrival, _APPROACH * step) for arrival in arrivals]
+    shortfalls = [_shortfall(gaps, arrival, _APPROACH * step) for arrival in arrivals.tolist()]
     known = [shortfall for shortfall in shortfalls if shortfall is not None]
     return len(known) >= _LEAST_VISITS and bool(np.median(known) > step)
 

@@ -131,8 +131,17 @@ def test_learn_takes_the_samples_asked_for_and_spans_no_reset(make_agent):
     observe = agent.observe
     agent.observe = lambda *transition: (seen.append(transition), observe(*transition))
     agent.learn(env, 40)
-    assert env.lanes.meter[0] == 40
-    assert all(next_obs[0] != 0 or obs[0] == 0 for obs, _, _, next_obs in seen)
+    pairs = [(obs[0], next_obs[0]) for obs, _, _, next_obs in seen]
+    if isinstance(agent, gp_agents.TD3):  # it learns from its replay buffer, not through `observe`
+        buffer = agent._trainer.model.replay_buffer
+        stored = buffer.observations, buffer.next_observations
+        pairs = list(zip(*(rows[: buffer.pos, 0, 0] for rows in stored), strict=True))
+    assert env.lanes.meter[0] == len(pairs) == 40
+    # Each episode starts from rest, where no step of the plant ends.
+    rest = pairs[0][0]
+    assert all(y == rest for y, _ in pairs[::9])
+    assert all(next_y != rest or y == rest for y, next_y in pairs)
+    assert any(next_y != rest for _, next_y in pairs[8::9])
 
 
 def test_an_agent_keeps_nothing_of_the_environment(make_agent):

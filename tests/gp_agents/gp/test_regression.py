@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
@@ -6,6 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from gp_agents import gp
+from gp_agents.gp import sparse
 
 LENGTHS = [0.7, 1.3, 2.0]
 KERNEL = gp.squared_exponential(LENGTHS, 1.7)
@@ -101,24 +104,32 @@ def test_bad_points_are_refused():
 
 
 def test_eviction_keeps_the_posterior_at_the_other_centres():
-    rng, rates = np.random.default_rng(0), np.ones(3)
-    centres, whitener = np.zeros((5, 3)), np.zeros((5, 5))
+    rng, functions = np.random.default_rng(0), sparse.SparseGP([gp.squared_exponential([1] * 3)], 5)
+    # Uncompiled, only record arrays give their fields as attributes.
+    arrays = SimpleNamespace(**{k: v.view(np.recarray) for k, v in vars(functions.basis()).items()})
+    mean, cov = np.zeros(5), np.eye(5)
 
-    def features(x):
-        k, out = np.empty(5), np.empty(5)
-        basis.kernel_values(centres, rates, x, k)
-        return out, basis.whiten(whitener, k, out)
+    def offer(x):
+        phi = np.zeros(5)
+        sparse.visit(arrays, 0, x)
+        sparse.features(arrays, 0, x, phi)
+        return sparse.offer(arrays, 0, x, phi, 1e-9, (mean, cov, np.ones(5)), np.array([0]))
 
-    for slot, x in enumerate(rng.normal(size=(5, 3))):
-        basis.admit(centres, whitener, slot, x, *features(x))
-    np.testing.assert_allclose(whitener @ RBF()(centres) @ whitener.T, np.eye(5), atol=1e-9)
-    mean, cov = rng.normal(size=5), np.cov(rng.normal(size=(5, 20)))
-    before = np.array([features(x)[0] for x in np.delete(centres, 2, axis=0)])
-    expected = before @ mean, before @ cov @ before.T
-    basis.forget(mean, cov, 0, 1, basis.evict(whitener, 2), 2, 1.0)
-    after = np.array([features(x)[0] for x in np.delete(centres, 2, axis=0)])
-    np.testing.assert_allclose(after @ mean, expected[0], atol=1e-9)
-    np.testing.assert_allclose(after @ cov @ after.T, expected[1], atol=1e-9)
+    def posterior_at(points):
+        features = functions.features(0, points)
+        return np.column_stack([features @ mean, features @ cov @ features.T])
+
+    centres, newcomer = rng.normal(size=(5, 3)), np.array([2.0, -1.0, 1.0])
+    assert all(map(offer, centres))
+    mean[:], cov[:] = rng.normal(size=5), np.cov(rng.normal(size=(5, 20)))
+    others = np.delete(centres, 2, axis=0)
+    expected = posterior_at(others)
+    functions.recency[0, 2] = 0.0
+    assert offer(newcomer)
+    centres[2], whitener = newcomer, functions.whiteners[0]
+    np.testing.assert_array_equal(functions.centres[0].T, centres)
+    np.testing.assert_allclose(whitener.T @ RBF()(centres) @ whitener, np.eye(5), atol=1e-9)
+    np.testing.assert_allclose(posterior_at(others), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", [gp.KernelBank, gp.FullGP])

@@ -94,8 +94,8 @@ def test_the_papers_model_is_the_exact_gp(open_loop):
     u = steps(200, 0)
     y = open_loop(TrackingEnv("GPTanh-v0"), u)
     model = identify_exact(u, y)
-    (middle, half), form = model.x_scale, model.form
-    kernel = gp.squared_exponential(half * form.rates[0] ** -0.5, form.amplitudes[0] * half[0] ** 2)
+    middle, found = model.x_scale[0], model.hyperparameters["y"]
+    kernel = gp.squared_exponential(list(found["lengths"].values()), found["variance"])
     exact = gp.ExactGP(kernel, model.noise_std[0] ** 2).fit(
         np.hstack([y, u])[:-1], y[1:, 0] - middle[0]
     )
@@ -108,11 +108,12 @@ def test_the_papers_model_is_the_exact_gp(open_loop):
 
 def test_free_run_derivatives_match_finite_differences(trained):
     model = trained("GPMPC", "GPFourTank-v0").model
-    x, start = model.anchors[:15], model.anchors[0, :4].copy()
-    outputs, slopes = free_run(model.form, model.weights, x, start, True)
+    simulator, size = model.simulator(), len(model.weights)
+    (start, *_), inputs = simulator.points(model.anchors[:15])
+    outputs, slopes = simulator.by_weights(start.copy(), inputs)
     direction = 1e-9 * np.random.default_rng(0).standard_normal(slopes.shape[2])
-    moved = model.weights + direction[:-4].reshape(model.weights.shape)
-    change = free_run(model.form, moved, x, start + direction[-4:], False)[0] - outputs
+    simulator.load(model.weights + direction[:size])
+    change = simulator.outputs(start + direction[size:], simulator.no_load, inputs, 15) - outputs
     np.testing.assert_allclose(change, slopes @ direction, atol=1e-11, rtol=1e-3)
 
 
@@ -130,7 +131,8 @@ def test_a_long_log_and_a_constant_output():
     u = steps(12_000, 0)
     y = np.hstack([np.tanh(lfilter([0, 0.4], [1, -0.7], u, axis=0)), np.full_like(u, 7)])
     model = identify(u, y, y_lags=1, u_lags=0, delay=0)
-    assert len(model.weights) < 60 and np.all(rms(model.simulate(u, y[:2]) - y) < [0.01, 1e-4])
+    assert len(model.weights) / model.n_y < 60
+    assert np.all(rms(model.simulate(u, y[:2]) - y) < [0.01, 1e-4])
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,19 @@ import gymnasium
 from gp_envs.custom import from_control, from_function, from_gymnasium, from_ode
 from gp_envs.env import TrackingEnv
 from gp_envs.observations import ObservationBuilder
-from gp_envs.plants import BUILT_IN
+from gp_envs.plants import BUILT_IN, CORE, LOOPS
 from gp_envs.plants.base import Plant
+from gp_envs.plants.batch import BATCH_PROCESSES
 from gp_envs.plants.family import random_plant
+from gp_envs.plants.loop_family import random_loop
 from gp_envs.references import Ramp, RandomSteps, Reference, Sequence, Sine, Square, Steps
 from gp_envs.spec import LoopSpec
 from gp_envs.task import Task
 from gp_envs.vector import TrackingVectorEnv
 
 ENV_IDS = tuple(BUILT_IN)
+CORE_IDS = tuple(CORE)
+LOOP_IDS = tuple(LOOPS)
 
 for _id in ENV_IDS:
     gymnasium.register(
@@ -26,7 +30,10 @@ for _id in ENV_IDS:
     )
 
 __all__ = [
+    "BATCH_PROCESSES",
+    "CORE_IDS",
     "ENV_IDS",
+    "LOOP_IDS",
     "LoopSpec",
     "ObservationBuilder",
     "Plant",
@@ -44,5 +51,6 @@ __all__ = [
     "from_function",
     "from_gymnasium",
     "from_ode",
+    "random_loop",
     "random_plant",
 ]

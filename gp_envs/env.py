@@ -10,6 +10,7 @@ from gp_envs.checks import Array, copy_into
 from gp_envs.lanes import CLOCK, RUNNING, STATUS, TERMINATED, TRUNCATED, Lanes
 from gp_envs.plants import BUILT_IN
 from gp_envs.plants.base import Plant
+from gp_envs.plants.batch import batch_plant
 from gp_envs.spec import LoopSpec
 from gp_envs.task import Task
 from gp_envs.wrappers import check_wrappers
@@ -21,6 +22,11 @@ _ONLY_LANE = np.array([0])
 
 
 def as_task(plant: Task | Plant | str, options: dict[str, Any]) -> Task:
+    if "process" in options:
+        if not isinstance(plant, str) or BUILT_IN.get(plant) is not batch_plant:
+            raise ValueError("only GPBatch-v0 has the option process")
+        options = dict(options)
+        plant = batch_plant(options.pop("process"))
     if isinstance(plant, Task):
         return replace(plant, **options) if options else plant
     return Task(BUILT_IN[plant]() if isinstance(plant, str) else plant, **options)
@@ -86,6 +92,11 @@ class TrackingEnv(gym.Env[Array, Array]):
     def diverged(self) -> bool:
         """Whether the episode has ended because an output diverged."""
         return self.lanes.counters.item(STATUS) == TERMINATED
+
+    @property
+    def true_outputs(self) -> Array:
+        """The outputs without the sensor's noise and rounding: for scoring, never for an agent."""
+        return self.lanes.true_outputs[0]
 
     def _record(self) -> None:
         assert self._renderer is not None

@@ -61,6 +61,7 @@ def _measure(
     """Add noise, and write the observation, reward and status of the running or starting lanes."""
     y_size, past_size, steps, tracked = layout[0], layout[1], layout[2], layout[3:]
     process_std, sensor_std, lowest, highest = outputs[0], outputs[1], outputs[2], outputs[3]
+    resolution = outputs[4]
     n_y, n_u, n_tracked = outputs.shape[1], action.shape[1], reference.shape[2]
     sensor_column, last = noise.shape[2] - n_y, reference.shape[1] - 1
     preview = (obs.shape[1] - past_size) // n_tracked
@@ -77,6 +78,8 @@ def _measure(
             if not starting:
                 state[lane, j] += process_std[j] * noise[lane, row, j]
             y = state[lane, j] + sensor_std[j] * noise[lane, row, sensor_column + j]
+            if resolution[j]:
+                y = resolution[j] * np.rint(y / resolution[j])
             if not lowest[j] < y < highest[j]:
                 y = lowest[j] if y <= lowest[j] else highest[j]
                 status = TERMINATED
@@ -120,14 +123,14 @@ class Lanes:
         self.task = task
         reference, schedule, self._random = task.example
         copies = count if self._random else 1
-        self._reference = np.tile(reference, (copies, 1, 1))
+        self.reference = np.tile(reference, (copies, 1, 1))
         self.schedule = np.tile(schedule, (copies, 1, 1))
         self._limits = np.array(spec.u_range)
         rest = 0.0 if plant.rest_input is None else plant.rest_input
         self._rest = np.clip(per_channel("rest_input", rest, spec.n_u), *self._limits)
         space = spec.observation_space
         self._outputs = np.vstack(
-            [task.noise_levels, space.low[: spec.n_y], space.high[: spec.n_y]]
+            [task.noise_levels, space.low[: spec.n_y], space.high[: spec.n_y], task.rounding]
         )
         self._layout = np.array([spec.y_lags * spec.n_y, spec.past_size, steps, *spec.tracked])
         self._q = float(task.q)
@@ -159,7 +162,7 @@ class Lanes:
                 reference, schedule = self.task.draw(rngs[lane])
                 if (len(reference), len(schedule)) != (self.task.steps, self.schedule.shape[1]):
                     raise ValueError("a random signal must have the same length in every episode")
-                self._reference[lane], self.schedule[lane] = reference, schedule
+                self.reference[lane], self.schedule[lane] = reference, schedule
         self.counters[lanes, NOISE_ROW] = rows * ~spent
         self.counters[lanes, STATUS] = STARTING
         self._restart(lanes, rngs)
@@ -193,6 +196,10 @@ class Lanes:
             if self.counters[lane, STATUS] == RUNNING:
                 self.counters[lane, STATUS] = TRUNCATED
 
+    @property
+    def true_outputs(self) -> Array:
+        return self.state[:, : self.task.spec.n_y].copy()
+
     def close(self) -> None:
         if self._simulator:
             self._simulator.close()
@@ -212,7 +219,7 @@ class Lanes:
             self.counters,
             self._noise,
             self._outputs,
-            self._reference,
+            self.reference,
             self._layout,
             self._q,
             self.obs,

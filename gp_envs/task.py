@@ -21,7 +21,9 @@ class Task:
         reference: r[1]...r[N]; its length is the episode's. The plant's own if None.
         noise_std: Deviation of the plant's own noise, process or measurement.
         sensor_noise_std: Deviation of further measurement noise.
+        resolution: The step to which measurements are rounded; 0 for none, None for the plant's.
         load: A signal added to the input after the actuator's limit; its last value is held.
+            The plant's own if None.
         delay: Dead time in samples. The spec declares it, and the observation grows to cover it.
         parameters: A signal for each parameter that should differ, drift or jump.
         q: Weight of the input in the reward, -(y - r)^2 - q u^2.
@@ -33,7 +35,8 @@ class Task:
     reference: Any = None
     noise_std: Any = None
     sensor_noise_std: Any = 0.0
-    load: Any = 0.0
+    resolution: Any = None
+    load: Any = None
     delay: int = 0
     parameters: Mapping[str, Any] | None = None
     q: float = 0.0
@@ -51,7 +54,8 @@ class Task:
     def noise_levels(self) -> Array:
         """Rows: the deviation of process noise and of measurement noise, a column an output."""
         spec = self.plant.spec
-        own = (spec.noise_std or 0.0) if self.noise_std is None else self.noise_std
+        choices = (self.noise_std, self.plant.noise_std, spec.noise_std, 0.0)
+        own = next(choice for choice in choices if choice is not None)
         own = per_channel("noise_std", own, spec.n_y)
         sensor = per_channel("sensor_noise_std", self.sensor_noise_std, spec.n_y)
         for name, level in (("noise_std", own), ("sensor_noise_std", sensor)):
@@ -60,6 +64,13 @@ class Task:
         if self.plant.process_noise:
             return np.array([own, sensor])
         return np.array([np.zeros(spec.n_y), np.hypot(own, sensor)])
+
+    @cached_property
+    def rounding(self) -> Array:
+        """The resolution of each output's sensor."""
+        chosen = self.plant.resolution if self.resolution is None else self.resolution
+        steps = per_channel("resolution", chosen, self.plant.spec.n_y)
+        return np.array([non_negative("resolution", step) for step in steps.tolist()])
 
     @cached_property
     def spec(self) -> LoopSpec:
@@ -94,7 +105,8 @@ class Task:
         if np.any(np.abs(reference - middle) > DIVERGED * half):
             raise ValueError(f"reference must stay within {DIVERGED:g} half-ranges of y_range")
         parameters = {**self.plant.parameters, **(self.parameters or {})}
-        parts = [_sample("load", self.load, spec.n_u, rng)]
+        load = self.plant.load if self.load is None else self.load
+        parts = [_sample("load", load, spec.n_u, rng)]
         parts += [_sample(name, signal, 1, rng) for name, signal in parameters.items()]
         rows = np.arange(max(map(len, parts)))
         return reference, np.hstack([part[np.minimum(rows, len(part) - 1)] for part in parts])

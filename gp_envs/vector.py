@@ -85,5 +85,10 @@ class TrackingVectorEnv(VectorEnv[Array, Array, Any]):
         terminated, truncated = status == TERMINATED, status == TRUNCATED
         return lanes.obs.copy(), lanes.reward.copy(), terminated, truncated, info
 
+    @property
+    def true_outputs(self) -> Array:
+        """A row a lane, without the sensor's noise and rounding: for scoring."""
+        return self.lanes.true_outputs
+
     def close_extras(self, **kwargs: Any) -> None:
         self.lanes.close()

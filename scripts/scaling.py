@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import gp_agents
-from gp_envs import ENV_IDS, RandomSteps, TrackingEnv
+from gp_envs import CORE_IDS, RandomSteps, TrackingEnv
 
 FOLDER = Path(tempfile.mkdtemp())
 
@@ -85,11 +85,11 @@ def save(results: Any) -> None:
 def steps() -> None:
     agents = ["bd-rgp", "bd-fgp", "gp-imc", "gp-mpc", "pid", "ppo", "oracle"]
     results = gp_agents.evaluate(
-        agents, list(ENV_IDS), runs=3, training={"ppo": 512}, training_seeds=1
+        agents, list(CORE_IDS), runs=3, training={"ppo": 512}, training_seeds=1
     )
     times = results.summary().set_index(["env", "agent"]).step_seconds
     heading("Time of a step", *agents)
-    for env in ENV_IDS:
+    for env in CORE_IDS:
         row(env, *(duration(times[env, a]) if times[env, a] > 0 else "-" for a in agents))
 
 

@@ -21,6 +21,7 @@ class Episode:
         seconds: Time spent in the agent at each step.
         failure: Why the episode ended early, or "".
         decisions: The agent's `decision` at each step, if asked for.
+        true_y: y without the sensor's noise and rounding.
     """
 
     y: Array
@@ -30,6 +31,7 @@ class Episode:
     errors: Array
     failure: str = ""
     decisions: list[Any] = field(default_factory=list)
+    true_y: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
     def criterion(self, m: int = 1) -> float:
         """J_m: the squared errors from sample m on, over the whole length. Infinite on failure."""
@@ -49,6 +51,7 @@ def rollout(env: Any, agent: Any, seed: int, *, decisions: bool = False) -> Epis
     steps = min(steps, time_limit(env) or steps)
     obs, _ = env.reset(seed=seed)
     seen, applied, seconds, made, failure = [obs.copy()], [], [], [], ""
+    true_y = []
     try:
         if hasattr(agent, "reset"):
             agent.reset()
@@ -65,6 +68,7 @@ def rollout(env: Any, agent: Any, seed: int, *, decisions: bool = False) -> Epis
             seen.append(next_obs.copy())  # copies, so that no agent can alter its score
             action = env.unwrapped.lanes.action[0].copy()  # a wrapper may drop it from the info
             applied.append(action.tolist())
+            true_y.append(env.unwrapped.true_outputs)
             stepped = perf_counter()
             agent.observe(obs, action, reward, next_obs)
             seconds.append(perf_counter() - stepped + acted - start)
@@ -79,7 +83,7 @@ def rollout(env: Any, agent: Any, seed: int, *, decisions: bool = False) -> Epis
     r = _padded(observations[:-1, spec.past_size :][:, : spec.n_tracked], steps, spec.n_tracked)
     errors = np.sum((y[:, list(spec.tracked)] - r) ** 2, axis=1)
     u, times = _padded(applied, steps, spec.n_u), _padded(seconds, steps, 1)[:, 0]
-    return Episode(y, r, u, times, errors, failure, made)
+    return Episode(y, r, u, times, errors, failure, made, _padded(true_y, steps, spec.n_y))
 
 
 def _padded(rows: Any, steps: int, width: int) -> Array:

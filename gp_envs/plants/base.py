@@ -7,7 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from gp_envs.checks import Array
+from gp_envs.plants.linear import TransferModel
 from gp_envs.spec import LoopSpec
+
+_TRANSFER_LOOKAHEAD = 60  # samples: past the dead time and most of the lag of a well-sampled loop
 
 
 class Simulator(Protocol):
@@ -33,7 +36,11 @@ class Plant:
         restart: `restart(x, rng)` sets one lane's first state instead, if that is random.
         first_outputs: `first_outputs(x, p)` corrects one lane's first outputs for its parameters.
         rest_input: The input before the first step; zero, clipped to the range, if None.
-        parameters: Names and nominal values of the columns of `p`.
+        parameters: Names of the columns of `p`, each with its nominal value or signal.
+        load: The signal that is added to the input.
+        noise_std: The deviation of the noise, if the spec is not to show it.
+        resolution: The step to which each measurement is rounded; 0 for none.
+        model: The transfer functions behind `advance`, if any, for baselines that know the plant.
         process_noise: Whether `spec.noise_std` enters the state, or only the measurement.
         lookahead: The horizon that exact-model control needs: 1 if inversion is enough, and 0 if
             the state is hidden, so that there is no oracle.
@@ -47,6 +54,31 @@ class Plant:
     restart: Callable[[Array, np.random.Generator], None] | None = None
     first_outputs: Callable[[Array, Array], None] | None = None
     rest_input: Any = None
-    parameters: Mapping[str, float] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    load: Any = 0.0
+    noise_std: Any = None
+    resolution: Any = 0.0
+    model: TransferModel | None = None
     process_noise: bool = False
     lookahead: int = 1
+
+
+def transfer_plant(
+    model: TransferModel,
+    spec: LoopSpec,
+    *,
+    disturbances: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> Plant:
+    """A plant that starts at rest. `disturbances` feed the model's columns after the inputs."""
+    advance, start = model.equation(spec.dt)
+    return Plant(
+        spec=spec,
+        advance=advance,
+        start=start,
+        rest_input=model.u_rest[: spec.n_u],
+        parameters={"gain": 1.0, **(disturbances or {})},
+        model=model,
+        lookahead=_TRANSFER_LOOKAHEAD,
+        **fields,
+    )

@@ -9,13 +9,14 @@ from gp_envs.plants.integrate import integrate
 from gp_envs.references import Steps
 from gp_envs.spec import LoopSpec
 
+CSTR_PARAMETERS = {"gain": 1.0, "q": 100.0, "Ti": 350.0, "Caf": 1.0}
 _CSTR_DT = 26 / 60  # minutes
 _TANK_DT = 3.0  # seconds
 _PH_DT = 15.0  # seconds
 
 
 @inlined
-def _cstr_rates(x: Array, u: Array, p: Array, out: Array) -> None:
+def cstr_rates(x: Array, u: Array, p: Array, out: Array) -> None:
     concentration, temperature = x[0], x[1]
     gain, flow, feed_temperature, feed_concentration = p[0], p[1], p[2], p[3]
     volume, heat_capacity = 100.0, 1000 * 0.239
@@ -28,7 +29,7 @@ def _cstr_rates(x: Array, u: Array, p: Array, out: Array) -> None:
 
 @compiled
 def _cstr(x: Array, u: Array, p: Array) -> None:
-    integrate(_cstr_rates, x, u, p, _CSTR_DT)
+    integrate(cstr_rates, x, u, p, _CSTR_DT)
 
 
 def cstr() -> Plant:
@@ -54,7 +55,7 @@ def cstr() -> Plant:
         start=[0.8, 330.0],
         rest_input=300.0,
         reference=Steps([0.85, 0.9], hold=30),
-        parameters={"gain": 1.0, "q": 100.0, "Ti": 350.0, "Caf": 1.0},
+        parameters=CSTR_PARAMETERS,
         lookahead=20,
     )
 

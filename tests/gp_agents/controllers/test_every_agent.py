@@ -156,7 +156,7 @@ def test_every_pair_runs_or_names_a_controller_that_can(make_agent, env_id):
     try:
         agent = make_agent(env, seed=0)
     except UnsuitablePlant as error:
-        assert env_id == "GPFourTank-v0" and "GPMPC" in str(error)
+        assert env.loop_spec.n_u > 1 and "GPMPC" in str(error)
     else:
         assert rollout(env, agent, 0).failure == ""
 

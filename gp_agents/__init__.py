@@ -22,6 +22,8 @@ _HOMES = {
     "fit_dynamics": "identification.identify",
     "Oracle": "baselines.oracle",
     "PID": "baselines.pid",
+    "RelayTuner": "baselines.relay",
+    "RobustPID": "baselines.robust_pid",
     "STR": "baselines.linear",
     "PPO": "baselines.rl",
     "SAC": "baselines.rl",
@@ -36,6 +38,8 @@ _HOMES = {
     "evaluate": "evaluation.harness",
     "reproduce": "evaluation.reproduction",
     "rollout": "evaluation.rollout",
+    "run_batch": "evaluation.batch.running",
+    "BatchResults": "evaluation.batch.results",
     "load": "files.loading",
 }
 __all__ = list(_HOMES)
@@ -44,9 +48,11 @@ if TYPE_CHECKING:
     from gp_agents.baselines.linear import STR as STR
     from gp_agents.baselines.oracle import Oracle as Oracle
     from gp_agents.baselines.pid import PID as PID
+    from gp_agents.baselines.relay import RelayTuner as RelayTuner
     from gp_agents.baselines.rl import PPO as PPO
     from gp_agents.baselines.rl import SAC as SAC
     from gp_agents.baselines.rl import TD3 as TD3
+    from gp_agents.baselines.robust_pid import RobustPID as RobustPID
     from gp_agents.controllers.agent import Agent as Agent
     from gp_agents.controllers.agent import UnsuitablePlant as UnsuitablePlant
     from gp_agents.controllers.dual import BDFGP as BDFGP
@@ -61,6 +67,8 @@ if TYPE_CHECKING:
     from gp_agents.dynamics.interface import Dynamics as Dynamics
     from gp_agents.dynamics.plain import PlainDynamics as PlainDynamics
     from gp_agents.estimation.estimator import Estimator as Estimator
+    from gp_agents.evaluation.batch.results import BatchResults as BatchResults
+    from gp_agents.evaluation.batch.running import run_batch as run_batch
     from gp_agents.evaluation.harness import evaluate as evaluate
     from gp_agents.evaluation.reproduction import reproduce as reproduce
     from gp_agents.evaluation.results import Results as Results

@@ -10,6 +10,8 @@ AGENTS = {
     "bd-fgp-paper": ("BDFGP.paper", "BD-FGP as published"),
     "gp-imc-paper": ("GPIMC.paper", "GP-IMC as published"),
     "pid": ("PID", "PID with anti-windup, tuned on counted samples"),
+    "relay": ("RelayTuner", "relay auto-tuner, then a PID by the AMIGO rules"),
+    "robust-pid": ("RobustPID", "the best robust PID, designed on the true plant"),
     "str": ("STR", "linear self-tuning regulator"),
     "ppo": ("PPO", "Stable-Baselines3 PPO (needs the rl extra)"),
     "sac": ("SAC", "Stable-Baselines3 SAC (needs the rl extra)"),

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gp_agents.catalogue import AGENTS
-from gp_agents.cli.comparing import compare, reproduce
+from gp_agents.cli.comparing import batch, compare, reproduce
 from gp_agents.cli.fitting import fit
 from gp_agents.extras import MissingExtra
 
@@ -29,7 +29,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[compare, fit, reproduce], context_settings={"show_default": True}
+    cls=_Commands,
+    commands=[batch, compare, fit, reproduce],
+    context_settings={"show_default": True},
 )
 @click.version_option(package_name="gp-control")
 def main() -> None:
@@ -43,7 +45,7 @@ def list_() -> None:
 
     click.echo("Environments")
     for id_, plant in BUILT_IN.items():
-        click.echo(f"  {id_:18}{(plant.__doc__ or '').splitlines()[0].partition(': ')[2]}")
+        click.echo(f"  {id_:20}{(plant.__doc__ or '').splitlines()[0].partition(': ')[2]}")
     click.echo("Agents")
     for name, (_, description) in AGENTS.items():
-        click.echo(f"  {name:18}{description}")
+        click.echo(f"  {name:20}{description}")

@@ -68,6 +68,23 @@ def compare(
 
 
 @click.command()
+@click.option("--agents", multiple=True, default=["gp-mpc,relay"], help="Names or module:Class.")
+@click.option("--family", type=click.Choice(["standard", "held-out"]), default="standard")
+@click.option("--subset", multiple=True, help="Names (P1-0.5), groups (P1), indices, slices (::5).")
+@click.option("--seed", default=0)
+@click.option("--jobs", default=1, help="Worker processes.")
+@click.option("--out", type=_FOLDER, default="results/batch", help="Folder for scores and picture.")
+def batch(agents: tuple[str, ...], subset: tuple[str, ...], out: Path, **options: Any) -> None:
+    """Score agents from cold on many loops, against the best robust PID."""
+    from gp_agents import run_batch
+
+    sys.path.append(os.getcwd())  # where module:name is looked for
+    chosen = _listed(subset) if subset else None
+    click.echo(run_batch(_listed(agents), subset=chosen, out=out, **options))
+    click.echo(f"Scores: {out / 'batch.csv'}\nPicture: {out / 'batch.png'}")
+
+
+@click.command()
 @click.option(
     "--out", type=_FOLDER, default="results/papers", help="Folder for tables and figures."
 )

@@ -13,7 +13,9 @@ import gymnasium as gym
 from gp_agents.baselines.linear import STR
 from gp_agents.baselines.oracle import Oracle
 from gp_agents.baselines.pid import PID
+from gp_agents.baselines.relay import RelayTuner
 from gp_agents.baselines.rl import PPO, SAC, TD3, RLAgent
+from gp_agents.baselines.robust_pid import RobustPID
 from gp_agents.catalogue import AGENTS
 from gp_agents.controllers.dual import BDFGP, BDRGP
 from gp_agents.controllers.imc import GPIMC
@@ -24,9 +26,8 @@ from gp_agents.extras import require
 from gp_envs import ENV_IDS, LoopSpec, Plant, Task, TrackingEnv
 from gp_envs.wrappers import check_wrappers, must_be_stepped, time_limit, wrappers_of
 
-_CLASSES = {
-    cls.__name__: cls for cls in (BDRGP, BDFGP, GPIMC, GPMPC, PID, STR, PPO, SAC, TD3, Oracle)
-}
+_BASELINES = (PID, RelayTuner, RobustPID, STR, PPO, SAC, TD3, Oracle)
+_CLASSES = {cls.__name__: cls for cls in (BDRGP, BDFGP, GPIMC, GPMPC, *_BASELINES)}
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class AgentEntry:
         return methods and not inspect.isclass(self.source)
 
     def build(self, env: TrackingEnv, seed: int) -> Any:
-        """A fresh agent. Only the oracle is handed the environment; the rest get its spec."""
+        """A fresh agent. It gets only the spec, unless it is a baseline that sees the plant."""
         if self.ready:
             agent = copy.deepcopy(self.source)
         else:
             seeded = {"seed": seed} if _takes_seed(self.source) else {}
-            agent = self.source(env if self.is_oracle else env.loop_spec, **seeded)
+            agent = self.source(env if self.sees_plant else env.loop_spec, **seeded)
         if hasattr(agent, "act"):
             return agent
         return PolicyAgent(in_physical_units(agent, [env.loop_spec]))
@@ -54,6 +55,10 @@ class AgentEntry:
     @property
     def is_oracle(self) -> bool:
         return getattr(self.source, "func", self.source) is Oracle
+
+    @property
+    def sees_plant(self) -> bool:
+        return self.is_oracle or getattr(self.source, "func", self.source) is RobustPID
 
     @property
     def prior_samples(self) -> int:
@@ -116,6 +121,8 @@ def agent_entries(agents: Any, specs: Collection[LoopSpec]) -> dict[str, AgentEn
             raise ValueError(f"agent {name!r}: {error}") from None
         if isinstance(source, Oracle):
             raise ValueError("pass 'oracle' or the class: an Oracle is tied to one environment")
+        if isinstance(source, RobustPID):
+            raise ValueError("pass 'robust-pid' or the class: a RobustPID has one environment")
         if not (entries[name].ready or callable(source)):
             raise ValueError(f"agent {name!r} must be a class, or have act or predict")
         if inspect.isclass(source) and issubclass(source, RLAgent):

@@ -127,7 +127,7 @@ def _budgets(
 ) -> list[tuple[Matchup, int]]:
     """Each matchup and its training samples. An agent that cannot say how many has failed."""
     given = {name: 0 for name, entry in named.items() if entry.ready} | asked
-    given |= {name: 0 for name, entry in named.items() if entry.is_oracle}
+    given |= {name: 0 for name, entry in named.items() if entry.sees_plant}
     questions = {str(i): Budgeting(m) for i, m in enumerate(matchups) if m.agent not in given}
     answers = {int(key): part.facts for key, part in executor.run(questions)}
     return [

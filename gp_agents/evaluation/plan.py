@@ -31,7 +31,7 @@ class Pair:
 
 
 def plan(number: int, entry: AgentEntry, first: Training, runs: int, seeds: int) -> Pair:
-    traced = first.curve_runs and not (entry.is_oracle or entry.ready)
+    traced = first.curve_runs and not (entry.sees_plant or entry.ready)
     count = seeds if first.budget or traced else 0
     trainings = {f"{number}-training-{i}": replace(first, index=i) for i in range(count)}
     groups = seeds if first.budget else min(runs, max(10, runs // 200))

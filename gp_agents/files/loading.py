@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gp_agents import storage
-from gp_agents.baselines import linear, pid, rl  # noqa: F401  (importing a class lets files name it)
+from gp_agents.baselines import linear, pid, relay, rl  # noqa: F401  (so that files can name them)
 from gp_agents.controllers import dual, imc, mpc  # noqa: F401
 from gp_agents.files import format1
 

@@ -1,0 +1,1 @@
+"""Agents from cold on a family of ordinary loops, scored against the best robust PID."""

@@ -2,8 +2,11 @@
 
 python examples/heater.py log tclab.csv        logs a step test
 python examples/heater.py control model.npz    holds 50 °C with a model fitted to that log
+
+Ctrl-C or SIGTERM switches the heater off.
 """
 
+import signal
 import sys
 from collections.abc import Iterator
 
@@ -55,5 +58,7 @@ def control(lab: tclab.TCLab, path: str) -> None:
 
 
 if __name__ == "__main__":
+    # Leaving the `with` block switches the heater off. By default SIGTERM would skip that.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with tclab.TCLabModel(synced=False) as device:  # for the real board: tclab.TCLab()
         {"log": log, "control": control}[sys.argv[1]](device, sys.argv[2])

@@ -1,7 +1,11 @@
-"""The fastest open NMPC that we know of, as GP-MPC's peer: CasADi with Fatrop, compiled to C.
+"""GP-MPC beside CasADi with Fatrop, compiled to C, on the reactor: python scripts/fatrop.py
 
-It has the reactor's exact equations and its true state, and learns nothing.
+The peer has the exact equations and the true state, learns nothing, and is timed in its solver
+alone. GP-MPC has 300 samples and noisy readings, goes on learning, and is timed through `act` and
+`observe`. It needs casadi and a C compiler.
 """
+
+from timing import heading, versus  # isort: skip
 
 import tempfile
 from contextlib import chdir
@@ -11,9 +15,11 @@ from typing import Any
 import casadi
 import numpy as np
 
+from gp_agents import GPMPC, rollout
 from gp_envs import TrackingEnv
 
 HORIZON, SUBSTEPS, TOLERANCE = 20, 2, 1e-4
+SEEDS = range(5000, 5020)
 
 
 def _rates(x: Any, coolant: Any) -> Any:
@@ -38,15 +44,20 @@ def solver(env: TrackingEnv) -> Any:
     (y_middle, y_half), (u_middle, u_half) = spec.y_scale, spec.u_scale[:, 0]
     start, reference = casadi.SX.sym("start", 2), casadi.SX.sym("reference", HORIZON)
     x = casadi.SX.sym("x", 2)
-    variables, gaps, cost = [x], [], 0
+    variables, gaps, cost = [x], [], casadi.SX(0)
     for k in range(HORIZON):
         u, after = casadi.SX.sym("u"), casadi.SX.sym("x", 2)
         reached = _sample(y_middle + y_half * x, u_middle + u_half * u, spec.dt)
         gaps += [after - (reached - y_middle) / y_half] + ([x - start] if k == 0 else [])
         cost += (after[0] - reference[k]) ** 2
         variables, x = [*variables, u, after], after
-    problem = {"x": casadi.vertcat(*variables), "p": casadi.vertcat(start, reference), "f": cost}
-    options = {
+    problem = {
+        "x": casadi.vertcat(*variables),
+        "p": casadi.vertcat(start, reference),
+        "f": cost,
+        "g": casadi.vertcat(*gaps),
+    }
+    options: dict[str, Any] = {
         "structure_detection": "auto",
         "equality": [True] * (2 * HORIZON + 2),
         "jit": True,
@@ -57,10 +68,10 @@ def solver(env: TrackingEnv) -> Any:
         "fatrop": {"print_level": 0, "tol": TOLERANCE, "mu_init": TOLERANCE},
     }
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        return casadi.nlpsol("nmpc", "fatrop", problem | {"g": casadi.vertcat(*gaps)}, options)
+        return casadi.nlpsol("nmpc", "fatrop", problem, options)
 
 
-def episode(env: TrackingEnv, solve: Any, seed: int) -> tuple[float, float]:
+def peer_episode(env: TrackingEnv, solve: Any, seed: int) -> tuple[float, float]:
     """The mean time in the solver alone, warm-started from its last plan, and J1."""
     spec, (obs, _) = env.loop_spec, env.reset(seed=seed)
     (y_middle, y_half), (u_middle, u_half) = spec.y_scale, spec.u_scale[:, 0]
@@ -79,3 +90,29 @@ def episode(env: TrackingEnv, solve: Any, seed: int) -> tuple[float, float]:
         obs, reward, *_ = env.step(np.array([u_middle + u_half * plan[2]]))
         cost -= reward
     return float(np.mean(times)), cost / len(times)
+
+
+def our_episode(env: TrackingEnv, seed: int) -> tuple[float, float]:
+    """The mean time of a step of a newly trained agent, and J1."""
+    agent = GPMPC(env, horizon=HORIZON, seed=seed)
+    agent.learn(TrackingEnv(env.task.for_training()), 300)
+    run = rollout(env, agent, seed)
+    if run.failure:
+        raise RuntimeError(f"GP-MPC failed on seed {seed}: {run.failure}")
+    return float(run.seconds.mean()), run.criterion()
+
+
+def main() -> None:
+    env = TrackingEnv("GPCSTR-v0", preview=HORIZON)
+    solve = solver(env)
+    # They take turns, so that a busy spell of the machine slows both.
+    found = np.array([[our_episode(env, seed), peer_episode(env, solve, seed)] for seed in SEEDS])
+    ours, theirs = np.median(found[:, :, 0], axis=0)
+    heading("Work", "Ours", "Peer", "Theirs", "Theirs / ours", "Target")
+    versus(f"GP-MPC step, horizon {HORIZON}", ours, "CasADi with Fatrop", theirs, "2.5")
+    our_j1, their_j1 = found[:, :, 1].mean(axis=0)
+    print(f"\nJ₁ over {len(SEEDS)} episodes: GP-MPC {our_j1:.3g}, Fatrop {their_j1:.3g}")
+
+
+if __name__ == "__main__":
+    main()

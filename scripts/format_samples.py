@@ -1,4 +1,4 @@
-"""Small saved files of the present format: python scripts/format_samples.py tests/formats/v1"""
+"""Small saved files of the present format: python scripts/format_samples.py tests/formats/v2"""
 
 import shutil
 import sys
@@ -24,8 +24,10 @@ def main(folder: Path) -> None:
         "bd-rgp": ga.BDRGP(env, basis_size=4, seed=0),
         "bd-fgp": ga.BDFGP(env, seed=0),
         "bd-rgp-paper": ga.BDRGP.paper(env, seed=0),
+        "bd-rgp-matern": ga.BDRGP(env, basis_size=4, kernel="matern52", seed=0),
         "gp-imc": ga.GPIMC(env, model=model),
         "gp-mpc": ga.GPMPC(env, model=model, horizon=3, adapt=False),
+        "gp-mpc-limits": ga.GPMPC(env, model=model, horizon=3, y_limits=(-2, 2), rate_limit=0.5),
         "pid": ga.PID(env, gains=(1, 0.3, 0, 1)),
         "td3": ga.TD3(env, settings=tiny, seed=0),
     }

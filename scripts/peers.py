@@ -1,8 +1,7 @@
-"""Speed beside GPyTorch, PC-Gym and do-mpc (the bench extra): python scripts/peers.py"""
+"""Speed beside GPyTorch and PC-Gym (the bench extra): python scripts/peers.py"""
 
 from timing import heading, seconds, stepper, versus  # isort: skip
 
-from time import perf_counter
 from typing import Any
 
 import gpytorch
@@ -10,10 +9,9 @@ import gymnasium as gym
 import numpy as np
 import pcgym
 import torch
-from pcgym.oracle import oracle
 
 import gp_agents
-from gp_envs import TrackingEnv
+import gp_envs  # noqa: F401  (registers the plants)
 
 
 class Peer(gpytorch.models.ExactGP):
@@ -48,29 +46,11 @@ CSTR = {
 }
 
 
-def do_mpc_step() -> float:
-    """The mean time of the solver's step alone, along the same task."""
-    controller, simulator = oracle(pcgym.make_env, dict(CSTR), {"N": 20}).setup_mpc()
-    x = controller.x0 = simulator.x0 = np.array([0.8, 330.0])
-    controller.set_initial_guess()
-    times = []
-    for _ in range(59):
-        start = perf_counter()
-        u = controller.make_step(x)
-        times.append(perf_counter() - start)
-        x = simulator.make_step(u)
-    return float(np.mean(times))
-
-
 if __name__ == "__main__":
     heading("Work", "Ours", "Peer", "Theirs", "Theirs / ours", "Target")
     env = gym.make("GPAffine-v0")
     steps = [gp_agents.rollout(env, gp_agents.BDRGP(env), seed).seconds for seed in range(100)]
     versus("BD-RGP step", float(np.mean(steps)), "GPyTorch fantasy, n = 60", fantasy_step(), "200")
-    reactor, coolant = TrackingEnv("GPCSTR-v0"), np.array([299.0])
+    coolant = np.array([299.0])
     ours = seconds(stepper(gym.make("GPCSTR-v0"), coolant), 3000)
     versus("CSTR step", ours, "PC-Gym", seconds(stepper(pcgym.make_env(CSTR), coolant), 300), "20")
-    agent = gp_agents.GPMPC(reactor, horizon=20, seed=0)
-    agent.learn(TrackingEnv(reactor.task.for_training()), 300)
-    steps = [gp_agents.rollout(reactor, agent, seed).seconds for seed in range(5)]
-    versus("GP-MPC step, horizon 20", float(np.mean(steps)), "do-mpc", do_mpc_step(), "2")

@@ -1,7 +1,11 @@
-"""Each entry point at its usual size and at ten times that: python scripts/scaling.py"""
+"""Each entry point at its usual size and at ten times that: python scripts/scaling.py
+
+To print only some of the tables, name them: entry_points, steps, start_up.
+"""
 
 from timing import duration, heading, row, seconds  # isort: skip
 
+import os
 import resource
 import subprocess
 import sys
@@ -93,21 +97,32 @@ def steps() -> None:
         row(env, *(duration(times[env, a]) if times[env, a] > 0 else "-" for a in agents))
 
 
+def in_new_process(code: str, cached: bool) -> None:
+    with tempfile.TemporaryDirectory() as empty:
+        variables = os.environ | ({} if cached else {"NUMBA_CACHE_DIR": empty})
+        subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, env=variables)
+
+
 def start_up() -> None:
     act = "import gp_agents as a, gp_envs as e; a.{}(e.LoopSpec((0, 1), (0, 1))).act([0, 0])"
+    learn_and_act = (
+        "import gp_agents as a, gp_envs as e; env = e.TrackingEnv('GPCSTR-v0'); "
+        "agent = a.GPMPC(env, seed=0); agent.learn(env, 300); agent.act(env.reset(seed=0)[0])"
+    )
     heading("In a new process", "Time")
-    for name, code in {
-        "gp-control --help": "from gp_agents.cli import main; main(['--help'])",
-        "import gp_envs": "import gp_envs",
-        "first BDRGP input": act.format("BDRGP"),
-        "first GPMPC input": act.format("GPMPC"),
-    }.items():
-        run = partial(subprocess.run, [sys.executable, "-c", code], check=True, capture_output=True)
-        row(name, duration(seconds(run, repeats=3)))
+    for name, code, cached in [
+        ("gp-control --help", "from gp_agents.cli import main; main(['--help'])", True),
+        ("import gp_envs", "import gp_envs", True),
+        ("first BDRGP input", act.format("BDRGP"), True),
+        ("first GPMPC input", act.format("GPMPC"), True),
+        ("first BDRGP input, empty cache", act.format("BDRGP"), False),
+        ("first GPMPC input after learn(300), empty cache", learn_and_act, False),
+    ]:
+        row(name, duration(seconds(partial(in_new_process, code, cached), repeats=3)))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    entry_points()
-    steps()
-    start_up()
+    tables = {table.__name__: table for table in (entry_points, steps, start_up)}
+    for chosen in sys.argv[1:] or tables:
+        tables[chosen]()

@@ -139,7 +139,7 @@ def _to_python(bundle: _BundleType, address: Any, c: Any) -> Any:
 def _register_method(bundle_class: type, name: str, method: Any) -> None:
     @wraps(method)
     def choose(self: _BundleType, *args: Any) -> Any:
-        return method if self.bundle_class is bundle_class else None
+        return getattr(self.bundle_class, name, None)
 
     options: dict[str, Any] = {"jit_options": INNER_OPTIONS}
     extending.overload_method(_BundleType, name, **options)(choose)

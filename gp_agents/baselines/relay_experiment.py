@@ -119,9 +119,19 @@ class RelayExperiment(Storable):
         if progress > self._hysteresis:
             self._switch()
         elif self._waited > _RELAY_PATIENCE and (progress < -_RUNAWAY or abs(self.u[-1]) >= 1):
-            self._stage = Stage.DONE  # a wrong sign, or an input at its limit: fit what there is
+            self._give_up_waiting()
         else:
             self._wait(_RELAY_PATIENCE)
+
+    def _give_up_waiting(self) -> None:
+        """The output will not cross. If it was really pushed, a drift gave the wrong sign."""
+        if abs(self.u[-1] - self.u[0]) < _FIRST_AMPLITUDE:
+            self._stage = Stage.DONE  # the input has no room on this side: fit what there is
+            return
+        self._sign = -self._sign
+        self._move = float(np.copysign(_FIRST_AMPLITUDE, self._move))
+        self._switches = 0
+        self._switch()
 
     def _switch(self) -> None:
         self._move *= -_ASYMMETRY if self._switches % 2 else -1 / _ASYMMETRY

@@ -157,6 +157,14 @@ def test_the_relay_tuner_settles_near_the_best_pid(plant, options):
     assert 1 < errors[0] / errors[1] < 2.2
 
 
+def test_the_relay_tuner_recovers_when_a_load_gives_it_the_wrong_sign():
+    env = TrackingEnv("GPBatch-v0", process="P1-1", load=-0.3)
+    agent = RelayTuner(env)
+    episode = rollout(env, agent, 0)
+    assert agent.model.gain < 0
+    assert np.abs(episode.true_y - episode.r)[-1] < 0.05
+
+
 def test_the_relay_tuner_tunes_from_an_input_at_its_limit():
     plant = TrackingEnv("GPOven-v0").task.plant
     plant = replace(plant, spec=replace(plant.spec, u_range=(40, 100)))

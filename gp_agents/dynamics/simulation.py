@@ -59,7 +59,7 @@ def latent_variance(system: System, y_by_state: Array, cov: Array, room: Array) 
     """
     n_y, out = system.entry.shape[1], system.out
     first, variance = len(cov) - n_y - out.by_weights.shape[1], 0.0
-    slopes, cross = room[0][first:], room[1]
+    slopes, cross = room[0][first : len(cov)], room[1][: len(cov)]
     clear(slopes)
     add_rows(y_by_state, system.entry, slopes[:n_y])
     add_rows(y_by_state, out.by_weights, slopes[n_y:])

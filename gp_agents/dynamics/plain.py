@@ -9,6 +9,7 @@ import numpy as np
 from gp_agents.arrays import copy, shaped, slopes_of
 from gp_agents.bundle import Bundle
 from gp_agents.callback import call_back, token_of
+from gp_agents.dynamics.domain import Extended
 from gp_agents.dynamics.interface import EVERYTHING, STATE, Dynamics, Lags, Step
 from gp_agents.scale import identity
 from gp_agents.storage import Names
@@ -55,6 +56,7 @@ class PlainDynamics(Dynamics):
         self.u_scale, self.y_scale = identity(len(u)), identity(len(y))
         x = numbers("start's result", self.start(y, u)).ravel()
         self.n_x, self._u_size, self._x_size = len(x), _sizes(u), _sizes(x)
+        self._typical = np.concatenate([x, u, self.prior_mean])
         self._by_outputs = slopes_of(lambda at: self._start(at, u), y, _sizes(y))
         y_by_state = slopes_of(self._output, x, self._x_size)
         self.entry = shaped("entry", np.linalg.pinv(y_by_state), self.n_x, self.n_y)
@@ -71,10 +73,16 @@ class PlainDynamics(Dynamics):
     def start(self, y: Array, u: Array) -> Any:
         """A guess at the state of a plant that shows these outputs under these inputs."""
 
+    @cached_property
+    def _extended_step(self) -> Extended:
+        def step(point: Array) -> Any:
+            return self.step(point[: self.n_x], point[self.n_x : first], point[first:])
+
+        first = self.n_x + self.n_u  # of the weights
+        return Extended("step", step, self.n_x, self._typical[None])
+
     def _step(self, x: Array, u: Array, weights: Array) -> Array:
-        with np.errstate(all="ignore"):
-            state = self.step(x.copy(), u.copy(), weights.copy())
-        return shaped("step's result", np.ravel(state), self.n_x)
+        return self._extended_step(np.concatenate([x, u, weights]))
 
     def _output(self, x: Array) -> Array:
         return shaped("output's result", np.ravel(self.output(x.copy())), self.n_y)

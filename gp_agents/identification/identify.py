@@ -24,6 +24,7 @@ from gp_agents.identification.rows import Rows, spread_out, thinned
 from gp_agents.identification.selection import Selection, most_trials
 from gp_agents.threads import one_thread
 from gp_envs.checks import whole
+from gp_envs.spec import DIVERGED
 
 MAX_EXACT_ROWS = 2000
 # A basis that spans the data this closely gives the exact GP's predictions, at less cost.
@@ -145,8 +146,8 @@ def fit_dynamics(dynamics: Dynamics, u: Any, y: Any, *, dt: float | None = None)
     data.check(dynamics.lags)
     rows = data.rows(dynamics.lags)
     run = FreeRun(Fit.prior(dynamics, arx.residual_variance(rows)), data, rows, rows.all)
-    if not np.isfinite(run.errors()).all():
-        raise ValueError("the free run under the first weights is not finite: give a closer guess")
+    if not np.abs(run.errors()).max() < DIVERGED:
+        raise ValueError("the free run under the first weights diverges: give a closer guess")
     fit = run.solve(_ROUNDS_FROM_A_GUESS, ITERATIONS)
     sensors = estimate_noise(
         fit, data, data.rows(rows.lags, spread_out(rows.index, SELECTION_ROWS))

@@ -33,28 +33,32 @@ def _has_ceiling(u: Array, values: Array) -> bool:
     gaps = np.nanmax(values) - values
     at, near = gaps == 0, (gaps > 0) & (gaps < _NEAR)
     arrivals, stays = np.flatnonzero(at[1:] & ~at[:-1]) + 1, at[1:] & at[:-1]
-    if len(arrivals) < _LEAST_VISITS or at.sum() < max(
-        _LEAST_ROWS, _LEAST_SHARE * len(at), near.sum()
-    ):
+    enough_rows = max(_LEAST_ROWS, _LEAST_SHARE * len(at), near.sum())
+    if len(arrivals) < _LEAST_VISITS or at.sum() < enough_rows:
         return False
     if not np.any(np.abs(np.diff(u, axis=0))[stays] > 0):  # no input ever tried to move it
         return False
     step = max(np.diff(np.unique(values[~np.isnan(values)])).min(), _FINEST_STEP)
-    shortfalls = [_shortfall(gaps, arrival, _APPROACH * step) for arrival in arrivals.tolist()]
+    shortfalls = [_shortfall(gaps[:arrival], step) for arrival in arrivals]
     known = [shortfall for shortfall in shortfalls if shortfall is not None]
     return len(known) >= _LEAST_VISITS and bool(np.median(known) > step)
 
 
-def _shortfall(gaps: Array, arrival: int, distance: float) -> float | None:
-    """How far from the level an output that was settling on it would still have been.
+def _shortfall(gaps: Array, step: float) -> float | None:
+    """How far from the level an output that was settling on it would be, a sample after these gaps.
 
     Such an output closes the gap by the same ratio in equal times. The ratio is measured up to when
-    the output was last `distance` away; None if it was not then on its way from further off.
+    the output was last a few steps away; None if it was not then on its way from further off.
     """
     back = 1
-    while 2 * back <= arrival and 0 < gaps[arrival - back] < distance:
+    while 2 * back <= len(gaps) and 0 < gaps[-back] < _APPROACH * step:
         back += 1
-    if 2 * back > arrival:
+    if 2 * back > len(gaps):
         return None
-    later, earlier = gaps[arrival - back], gaps[arrival - 2 * back]
-    return later * later / earlier if 0 < later < earlier - distance / _APPROACH else None
+    window = gaps[len(gaps) - 2 * back : len(gaps) - back + 1]
+    later = window[-1]
+    if not 0 < later < window.max() - step:
+        return None
+    # The window may begin while the output was still at rest, which says nothing of its pace.
+    set_out = np.flatnonzero(window >= window.max() - step)[-1]
+    return float(later * (later / window[set_out]) ** (back / (back - set_out)))

@@ -8,7 +8,6 @@ This file is plumbing: nothing in it is needed to follow the methods.
 """
 
 import inspect
-import operator
 from array import array
 from dataclasses import dataclass
 from functools import cache, wraps
@@ -22,6 +21,7 @@ from numba.core.typing.templates import AttributeTemplate
 from gp_envs.jit import INNER_OPTIONS, UNCACHED
 
 _WORD = ir.IntType(64)
+_argument_counts: dict[str, int] = {}  # by the name of a method
 
 
 @dataclass_transform(frozen_default=True)
@@ -38,7 +38,7 @@ class Bundle(array):
             dataclass(frozen=True, eq=False)(cls)
             for name, method in vars(cls).items():
                 if inspect.isfunction(method) and not name.startswith("_"):
-                    _register_method(cls, name, method)
+                    _register_method(name, method)
 
     def __new__(cls, *fields: Any, **named_fields: Any) -> Self:
         return cast(Self, super().__new__(cls, "Q"))
@@ -46,16 +46,16 @@ class Bundle(array):
     def __post_init__(self) -> None:
         words, kinds = [id(self)], []
         for name, value in vars(self).items():
-            kind, own_words = _described(value)
+            kind, own_words = _described(name, value)
             kinds.append((name, kind, len(words)))
             words += own_words
         self.extend(words)
         object.__setattr__(self, "__class__", _typed_class(type(self), tuple(kinds)))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: Any = None) -> Any:
         raise TypeError(f"a {type(self).__name__} holds addresses, so it cannot be copied")
 
-    __deepcopy__ = __reduce_ex__
+    __copy__ = __deepcopy__ = __reduce_ex__
 
 
 @cache
@@ -65,14 +65,16 @@ def _typed_class(bundle_class: type, fields: tuple[tuple[str, Any, int], ...]) -
     return type(bundle_class.__name__, (bundle_class,), members)
 
 
-def _described(value: Any) -> tuple[Any, list[int]]:
+def _described(name: str, value: Any) -> tuple[Any, list[int]]:
     """A field's kind, and the words that compiled code expects for it."""
     if isinstance(value, Bundle):
         return value._numba_type_, [value.buffer_info()[0]]
+    if isinstance(value, int | np.integer):
+        return types.int64, [int(value) % 2**64]
     if not isinstance(value, np.ndarray):
-        return types.int64, [operator.index(value) % 2**64]
+        raise TypeError(f"{name} must be an array, an integer or a bundle, got {value!r}")
     if not (value.flags.c_contiguous and value.flags.writeable):
-        raise ValueError("an array in a bundle must be C-ordered and writable")
+        raise ValueError(f"{name}, an array in a bundle, must be C-ordered and writable")
     # Numba's layout. The first two words are the array's owners, and the bundle stands in for them.
     words = [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
     return _array_type(value.dtype, value.ndim), words
@@ -136,10 +138,21 @@ def _to_python(bundle: _BundleType, address: Any, c: Any) -> Any:
     return instance
 
 
-def _register_method(bundle_class: type, name: str, method: Any) -> None:
+def _register_method(name: str, method: Any) -> None:
+    """Once for all classes, since Numba heeds only the first registration of a name."""
+    count = method.__code__.co_argcount
+    if name in _argument_counts:
+        if count != _argument_counts[name]:
+            raise TypeError(
+                f"{method.__qualname__} must take {_argument_counts[name]} arguments with self, "
+                f"like every bundle's {name}, or have another name"
+            )
+        return
+    _argument_counts[name] = count
+
     @wraps(method)
     def choose(self: _BundleType, *args: Any) -> Any:
         return getattr(self.bundle_class, name, None)
 
-    options: dict[str, Any] = {"jit_options": INNER_OPTIONS}
+    options: dict[str, Any] = {"jit_options": INNER_OPTIONS, "strict": False}
     extending.overload_method(_BundleType, name, **options)(choose)

@@ -44,6 +44,10 @@ class Factor(Storable):
 
     saved_settings = ("family", "places", "x_scale", "gain", "column", "label")
 
+    def __post_init__(self) -> None:
+        if not (callable(self.family) or self.family in FAMILIES):
+            raise ValueError(f"there is no kernel family {self.family!r}")
+
     @property
     def name(self) -> str:
         family = self.family
@@ -68,8 +72,11 @@ class _PythonFactor:
 
     def _matrix(self, a: Array, b: Array) -> Array:
         a, b = (unscaled(points[:, : self._scale.shape[1]], self._scale) for points in (a, b))
-        matrix = self._function(a, b, **self._values)
-        return shaped("a covariance function's result", matrix, len(a), len(b))
+        result = self._function(a, b, **self._values)
+        matrix = shaped("a covariance function's result", result, len(a), len(b))
+        if not np.isfinite(matrix).all() and np.isfinite(a).all():
+            raise ValueError(f"a covariance function's result must be finite, at {self._values}")
+        return matrix
 
     def __call__(self, request: int, centres: Array, x: Array, weights: Array, out: Array) -> None:
         if request == table.VARIANCE:

@@ -31,6 +31,11 @@ def shaped(name: str, value: Any, *shape: int | None) -> Array:
     return array
 
 
+def diagonal(matrix: Array) -> Array:
+    """A view that can be written to."""
+    return np.einsum("ii->i", matrix)
+
+
 def slopes_of(function: Callable[[Array], Array], at: Array, sizes: Array) -> Array:
     """The Jacobian by central differences, given the typical size of each entry of `at`."""
     steps = NUDGE * sizes

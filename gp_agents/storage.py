@@ -84,7 +84,7 @@ class Storable(Derives):
         type(self).__init__(self, **settings)
 
     def _make_room(self, state: dict[str, Any]) -> None:
-        """Resize whatever grows, so that the saved state fits."""
+        """Resize whatever grows, so that the saved state fits. Or refuse it, with a ValueError."""
 
     def _loaded(self) -> None:
         """Finish loading."""

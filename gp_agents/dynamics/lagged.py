@@ -16,6 +16,7 @@ from gp_agents.callback import NO_CALLBACK, call_back, token_of
 from gp_agents.dynamics.interface import EVERYTHING, STATE, Dynamics, Lags, Step
 from gp_agents.dynamics.nominal import Nominal, NominalFunction, checked_nominal
 from gp_agents.gp import sparse, table
+from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.sparse import SparseGP
 from gp_envs.checks import Array
 from gp_envs.jit import in_place, inner
@@ -56,10 +57,8 @@ class LaggedEquations(Bundle):
         for j in range(n_y):
             basis, own = self.basis, self.coefficients[j]
             sparse.visit(basis, j, self.mixed)
-            mean = (
-                own[0] + dot(self.regressors, own[1:]) + dot(basis.kernel_values[j], own[linear:])
-            )
-            out.state[j] = mean
+            curve = dot(basis.kernel_values[j], own[linear:])
+            out.state[j] = own[0] + dot(self.regressors, own[1:]) + curve
             if detail != STATE:
                 kernel, centres = sparse.kernel_of(basis, j), basis.centres[j]
                 table.gradient(kernel, centres, self.mixed, own[linear:], self.by_mixed, basis.work)
@@ -132,8 +131,8 @@ class LaggedGP(Dynamics):
     """
 
     saved_settings = (
-        *("lags", "u_scale", "y_scale", "gp", "mixing", "amplitudes", "linear_variance", "nominal"),
-    )
+        "lags", "u_scale", "y_scale", "gp", "mixing", "amplitudes", "linear_variance", "nominal",
+    )  # fmt: skip
     saved_state = ("gp",)
 
     def __init__(
@@ -166,6 +165,12 @@ class LaggedGP(Dynamics):
     def changed(self, **settings: Any) -> Self:
         return type(self)(**self._settings() | settings)
 
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Each output's, at its amplitude."""
+        pairs = zip(self.gp.kernels, self.amplitudes, strict=True)
+        return [kernel.amplified(amplitude) for kernel, amplitude in pairs]
+
     @cached_property
     def _known(self) -> Nominal | None:
         x_scale = self.lags.of_channels(self.y_scale, self.u_scale)
@@ -196,23 +201,21 @@ class LaggedGP(Dynamics):
         return np.concatenate([y.reshape(len(y), -1), u[:, 1:].reshape(len(u), -1)], axis=1)
 
     def state_variance(self, y_variance: Array) -> Array:
-        return np.append(
-            np.tile(y_variance, self.lags.y_lags), np.zeros(self.lags.u_lags * self.n_u)
-        )
+        of_inputs = np.zeros(self.lags.u_lags * self.n_u)  # they are known exactly
+        return np.append(np.tile(y_variance, self.lags.y_lags), of_inputs)
 
     def hyperparameters(self, y_names: Any, u_names: Any) -> dict[str, Any]:
         names = self.lags.names(y_names, u_names)
         axes = [" - ".join(names[d] for d in np.flatnonzero(row)[::-1]) for row in self.mixing]
-        curves = zip(y_names, self.gp.kernels, self.amplitudes, strict=True)
-        return {name: k.amplified(by).describe(axes) for name, k, by in curves if self.gp.slots}
+        curves = zip(y_names, self.kernels, strict=True)
+        return {name: kernel.describe(axes) for name, kernel in curves if self.gp.slots}
 
     def with_learnt_prior(self, weights: Array, cov: Array) -> Self:
         """MacKay's fixed point for the evidence: squared weights over how many are determined."""
         if not (self.gp.slots and self.gp.kernels[0].scalable):
             return self
-        means, variances = (
-            v.reshape(self.n_y, -1)[:, -self.gp.slots :] for v in (weights, cov.diagonal())
-        )
+        means = weights.reshape(self.n_y, -1)[:, -self.gp.slots :]
+        variances = cov.diagonal().reshape(self.n_y, -1)[:, -self.gp.slots :]
         determined = np.sum(1 - variances / self.amplitudes[:, None], axis=1)
         wanted = np.sum(means**2, axis=1) / np.maximum(determined, np.finfo(float).eps)
         least, most = self.amplitudes / _AMPLITUDE_STEP, self.amplitudes * _AMPLITUDE_STEP

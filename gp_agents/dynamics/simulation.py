@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gp_agents.arrays import add_rows, clear, copy, dot, multiply, zeros
+from gp_agents.arrays import add_rows, clear, copy, dot, multiply
 from gp_agents.bundle import Bundle
 from gp_agents.dynamics.interface import EVERYTHING, SLOPES, STATE, Dynamics, Equations, Step
 from gp_agents.scale import scaled, seen_from, unscaled
@@ -89,6 +89,7 @@ def _run(
         read(system, x, detail, y[k], y_by_state)
         if detail == STATE:
             continue
+        # The state's derivatives alternate between two buffers.
         before, after = sensitivity[k % 2], sensitivity[1 - k % 2]
         multiply(out.by_state, before, after)
         for i in range(len(x)):
@@ -138,8 +139,15 @@ class Simulator:
         self.dynamics, self.no_load = dynamics, np.zeros(n_y)
         u_scale = seen_from(u_scale, dynamics.u_scale)
         y_scale = seen_from(y_scale, dynamics.y_scale)
-        shapes = n_x, (n_x, n_x), (n_x, n_u), (n_x, n_weights), n_y, n_y, (n_y, n_x)
-        out = Step(*zeros(*shapes))
+        out = Step(
+            state=np.zeros(n_x),
+            by_state=np.zeros((n_x, n_x)),
+            by_input=np.zeros((n_x, n_u)),
+            by_weights=np.zeros((n_x, n_weights)),
+            unexplained=np.zeros(n_y),
+            y=np.zeros(n_y),
+            y_by_state=np.zeros((n_y, n_x)),
+        )
         entry = np.ascontiguousarray(dynamics.entry / y_scale[1])
         self.system = System(dynamics.equations(), u_scale, y_scale, entry, np.zeros(n_u), out)
         self._y_by_state, self._nothing = np.zeros((n_y, n_x)), np.zeros((0, 0, 0))
@@ -151,10 +159,8 @@ class Simulator:
     def points(self, regressors: Array) -> tuple[Array, Array]:
         """The state and the acting input that go with each row of regressors."""
         y, u = self.dynamics.lags.split(regressors, self.dynamics.n_y)
-        states = self.dynamics.states(
-            scaled(y, self.system.y_scale), scaled(u, self.system.u_scale)
-        )
-        return states, u[:, 0].copy()
+        own_y, own_u = scaled(y, self.system.y_scale), scaled(u, self.system.u_scale)
+        return self.dynamics.states(own_y, own_u), u[:, 0].copy()
 
     def state_variance(self, y_variance: Array) -> Array:
         return self.dynamics.state_variance(y_variance / self.system.y_scale[1] ** 2)

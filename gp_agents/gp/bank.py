@@ -100,7 +100,7 @@ def _focus(bank: _Bank) -> None:
         _focus_member(bank, m)
         best = max(best, bank.ledgers[m].evidence)
     mix.f = mix.g = mix.mu = mix.nu = mix.c = mix.noise = 0.0
-    for member in bank.ledgers:
+    for member in bank.ledgers:  # a running weighted mean and covariance, as in Welford's method
         member.evidence = max(member.evidence - best, _LEAST_EVIDENCE)
         weight = exp(member.evidence)
         total += weight
@@ -128,10 +128,25 @@ def _judge(ledger: Records, u: float, y: float) -> bool:
     ledger.noise = clipped(ledger.noise * (1 + step), ledger.least_noise, 1.0)
 
     ledger.surprise = change.surprise_after(ledger.surprise, score)
-    if (np.inf if change.runs_away(score, y) else ledger.surprise) <= ledger.alarm:
+    surprise = np.inf if change.runs_away(score, y) else ledger.surprise
+    if surprise <= ledger.alarm:
         return False
     ledger.surprise = 0.0
     return True
+
+
+@inner
+def _drift(cov: Array, prior: Array, ledger: Records, dims: int) -> None:
+    """Let a member's offset, slopes and gain wander, but no further than their prior allows."""
+    gain = len(cov) // 2
+    for i in range(len(cov)):
+        drift = 0.0
+        if i <= dims:
+            drift = ledger.drift
+        elif i == gain:
+            drift = ledger.g * ledger.g * ledger.drift
+        if cov[i, i] < prior[i]:
+            cov[i, i] += _LEAST_DRIFT + drift
 
 
 @in_place
@@ -158,11 +173,7 @@ def _update(bank: _Bank, u: float, y: float) -> None:
         for i in range(size):
             variance += _ROUNDING * (prior[i] + prior[size + i]) * terms[i] * terms[i]
         correct(bank.means[m], cov, cross, y - expected, variance)
-
-        for i in range(len(cov)):
-            if cov[i, i] < prior[i]:
-                share = 1.0 if i <= len(x) else ledger.g * ledger.g if i == size else 0.0
-                cov[i, i] += _LEAST_DRIFT + share * ledger.drift
+        _drift(cov, prior, ledger, len(x))
 
 
 class KernelBank(affine.AffineRegressor):
@@ -217,11 +228,17 @@ class KernelBank(affine.AffineRegressor):
     @cached_property
     def _bank(self) -> _Bank:
         count, size = len(self._ledgers), self._gp.terms
-        room = np.zeros((count, size)), np.zeros((count, 2, 2 * size))
-        posterior = self._means, self._covs, self._priors
-        blocks = 1 + self.dims + np.array([0, size])
         return _Bank(
-            self._gp.basis(), self._ledgers, *posterior, self._x, self.focused, *room, blocks
+            basis=self._gp.basis(),
+            ledgers=self._ledgers,
+            means=self._means,
+            covs=self._covs,
+            priors=self._priors,
+            x=self._x,
+            moments=self.focused,
+            terms=np.zeros((count, size)),
+            crosses=np.zeros((count, 2, 2 * size)),
+            blocks=1 + self.dims + np.array([0, size]),
         )
 
     @cached_property

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from gp_agents.gp.families import affine_in_input, constant, squared_exponential
 from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.likelihood import fit_kernel
 from gp_agents.gp.regressor import Regressor
-from gp_envs.checks import Array, whole
+from gp_envs.checks import Array, non_negative, whole
 
 DEFAULT_POINTS = 1000
 _FIT_POINTS = 120  # bounds the time of a refit; a dozen hyperparameters need no more
@@ -53,7 +54,7 @@ class EveryStepLearner(affine.AffineRegressor):
     def update(self, u: float, y: float) -> None:
         self.gp.update([*self._x, u], y)
         if self._iterations:
-            with suppress(np.linalg.LinAlgError):  # the kernel stays as it was
+            with suppress(ValueError):  # such as a LinAlgError: the kernel stays as it was
                 self.gp.learn_kernel(self._iterations)
 
     def kernels(self) -> tuple[Kernel, Kernel]:
@@ -117,6 +118,9 @@ class FullGP(affine.AffineRegressor):
         self._x = np.full(dims, np.nan)
         self._time, self._surprise, self._until_fit = 0.0, 0.0, _FIRST_FIT
 
+    def _make_room(self, state: dict[str, Any]) -> None:
+        non_negative("time", state["time"])
+
     def focus(self, x: Array) -> None:
         if x.tobytes() != self._x.tobytes():
             self._x[:] = x
@@ -136,7 +140,7 @@ class FullGP(affine.AffineRegressor):
         self._until_fit -= 1
         if self._until_fit == 0:
             self._until_fit = max(self.gp.size // 3, 3)
-            with suppress(np.linalg.LinAlgError):  # the GP stays as it was
+            with suppress(ValueError):  # such as a LinAlgError: the GP stays as it was
                 self._refit()
 
     def kernels(self) -> tuple[Kernel, Kernel]:
@@ -158,9 +162,7 @@ class FullGP(affine.AffineRegressor):
     def _refit(self) -> None:
         gp = self.gp.copied()
         rows = np.linspace(0, gp.size - 1, min(gp.size, _FIT_POINTS)).astype(int)
-        data = gp.noise, gp.x[rows], gp.y[rows]
-        gp.kernel, noise = fit_kernel(
-            gp.kernel, *data, prior=self._prior, iterations=_FIT_ITERATIONS
-        )
+        problem = gp.kernel, gp.noise, gp.x[rows], gp.y[rows]
+        gp.kernel, noise = fit_kernel(*problem, prior=self._prior, iterations=_FIT_ITERATIONS)
         gp.noise = max(noise, self._least_noise)
         self.gp = gp.fit(gp.x, gp.y)

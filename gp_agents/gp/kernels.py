@@ -72,11 +72,15 @@ class Kernel(Storable):
         np.add.at(slopes, places, found)
         for place in self._layout.python_places():
             if self.free[place]:
-                nudge = np.exp(NUDGE * (np.arange(len(self.values)) == place))
-                above, below = (self.with_values(self.values * by) for by in (nudge, 1 / nudge))
-                change = weights * (above.matrix(x, x, lower=True) - below.matrix(x, x, lower=True))
-                slopes[place] = (2 * change.sum() - change.trace()) / (2 * NUDGE)
+                slopes[place] = self._numerical_slope(place, x, weights)
         return slopes[:-1][self.free]
+
+    def _numerical_slope(self, place: int, x: Array, weights: Array) -> float:
+        """One entry of `gradient`, for a hyperparameter of a user's function."""
+        nudge = np.exp(NUDGE * (np.arange(len(self.values)) == place))
+        above, below = (self.with_values(self.values * by) for by in (nudge, 1 / nudge))
+        change = weights * (above.matrix(x, x, lower=True) - below.matrix(x, x, lower=True))
+        return float(2 * change.sum() - change.trace()) / (2 * NUDGE)
 
     @cached_property
     def _layout(self) -> Layout:
@@ -171,8 +175,9 @@ class Kernel(Storable):
     # Combining
 
     def __add__(self, other: "Kernel") -> "Kernel":
-        overall = np.append(self.overall, other.overall) & self.overall.any() & other.overall.any()
-        return self._joined(other, self.terms + self._following(other), overall)
+        terms = self.terms + self._following(other)
+        both = self.overall.any() and other.overall.any()  # or no number would multiply the sum
+        return self._joined(other, terms, np.append(self.overall, other.overall) & both)
 
     def __mul__(self, other: "Kernel") -> "Kernel":
         following = self._following(other)
@@ -199,9 +204,11 @@ class Kernel(Storable):
 
     def divided(self, variance: float) -> "Kernel":
         """The kernel over a number, as in a change of units: its hyperparameters stay."""
-        return self._changed(
-            lambda f, position: f if position else replace(f, gain=f.gain / variance)
-        )
+
+        def change(factor: Factor, position: int) -> Factor:
+            return replace(factor, gain=factor.gain / variance) if position == 0 else factor
+
+        return self._changed(change)
 
     def rescaled(self, x_scale: Array, y_half: float) -> "Kernel":
         """The same kernel for scaled points and values. Its hyperparameters keep their units."""

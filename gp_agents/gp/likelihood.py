@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
+from gp_agents.arrays import diagonal
 from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.regressor import floored
 from gp_envs.checks import Array
@@ -23,8 +24,7 @@ _BEND_STEP = 1e-3  # of theta, in the finite difference that measures curvature
 def noisy_cholesky(kernel: Kernel, noise: float, x: Array) -> Array:
     """The lower Cholesky factor of k(x, x) + noise I."""
     matrix = kernel.matrix(x, x, lower=True)
-    diagonal = np.einsum("ii->i", matrix)
-    diagonal += floored(noise, diagonal)
+    diagonal(matrix)[:] += floored(noise, diagonal(matrix))
     # The transpose is in Fortran order, so LAPACK works in place.
     upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
     if failed:
@@ -43,6 +43,7 @@ def log_marginal_likelihood(
     upper = noisy_cholesky(kernel, noise, x).T
     alpha = lapack.dpotrs(upper, y)[0]
     value = -0.5 * (y @ alpha + len(y) * np.log(2 * np.pi)) - np.log(np.diag(upper)).sum()
+    # The value changes by -sum(weights * dC) / 2, where weights = C^-1 - alpha alpha'.
     weights = lapack.dpotri(upper, overwrite_c=True)[0].T
     weights = blas.dsyr(-1.0, alpha, a=weights.T, overwrite_a=True).T
     gradient = np.append(kernel.gradient(x, weights), noise * np.trace(weights))
@@ -83,7 +84,9 @@ def fit_kernel(
     size = float(np.mean(y**2)) or 1.0
     if prior is None and kernel.scalable:
         gain = size / np.mean([kernel.matrix(row, row) for row in x[:_SCOUT_POINTS, None]])
-        kernel, noise = kernel.amplified(gain), noise * gain if learn_noise else noise
+        kernel = kernel.amplified(gain)
+        if learn_noise:
+            noise *= gain
     if learn_noise:
         noise = max(noise, _LEAST_FIRST_NOISE * size)
     search = _Search(kernel, noise, prior or flat_prior(kernel, noise), learn_noise, iterations)
@@ -133,6 +136,7 @@ class _Search:
         return 0.5 * float(pull @ pull + beyond @ beyond) - value, slope
 
     def axis_units(self, values: Array, x: Array, y: Array) -> Array:
+        """For each entry, a step that changes the cost by about one: curvature^-1/2."""
         slope = self._cost(values, x, y)[1]
         nudged = [self._cost(values + step, x, y)[1] for step in _BEND_STEP * np.eye(len(values))]
         return np.maximum((np.diag(nudged) - slope) / _BEND_STEP, 1.0) ** -0.5

@@ -36,7 +36,15 @@ def _best_lags(data: Dataset, index: Any, choices: list[Lags]) -> Lags:
         misfit = len(index) * np.log(residual_variance(data.rows(lags, index))).mean()
         return float(misfit + data.width(lags) * np.log(len(index)))
 
-    return min(choices, key=criterion) if choices[1:] else choices[0]
+    return min(choices, key=criterion) if len(choices) > 1 else choices[0]
+
+
+def _longest_history(data: Dataset, least: int) -> int:
+    """How far back the scan may look. Each gap in the log costs that many rows."""
+    history, fewest_rows = least, _ROWS_KEPT * len(data.usable(least))
+    while history < least + _LONGEST_SCAN and len(data.usable(2 * history)) > fewest_rows:
+        history *= 2
+    return history
 
 
 def lags_to_try(
@@ -45,12 +53,7 @@ def lags_to_try(
     """Those worth fitting, given those that the user fixed. The last is the best for ARX."""
     smallest = Lags.checked(1 if y_lags is None else y_lags, u_lags or 0, delay or 0)
     data.check(smallest)
-    total, reach = len(data.usable(smallest.history)), smallest.history
-    while (
-        reach < smallest.history + _LONGEST_SCAN
-        and len(data.usable(2 * reach)) > _ROWS_KEPT * total
-    ):
-        reach *= 2
+    reach = _longest_history(data, smallest.history)
     index = spread_out(data.usable(reach), SELECTION_ROWS)
     widest = data.width(Lags(2, 0, 0)) if data.few_moves else MAX_REGRESSORS
     widest = min(widest, len(index) // _ROWS_PER_REGRESSOR)

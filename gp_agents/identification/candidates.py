@@ -34,10 +34,7 @@ class Candidate(NamedTuple):
 
     @classmethod
     def linear(cls, data: Dataset, rows: Rows) -> "Candidate":
-        return cls(
-            lagged_models.linear_model(rows.lags, *data.scales, data.nominal),
-            arx.residual_variance(rows),
-        )
+        return cls(_linear_model(data, rows), arx.residual_variance(rows))
 
     @property
     def slots(self) -> int:
@@ -48,11 +45,7 @@ class Candidate(NamedTuple):
         return f"{kind}, fitted on {'free-run' if self.free_run else 'one-step'} error"
 
     def fit(self, data: Dataset, rows: Rows, used: Any) -> FreeRun:
-        first = (
-            lagged_models.linear_model(rows.lags, *data.scales, data.nominal)
-            if self.from_linear
-            else self.model
-        )
+        first = _linear_model(data, rows) if self.from_linear else self.model
         run = self._start(first, data, rows, used)
         if self.from_linear:
             _, weights, cov, variance = run.solve(_LINEAR_ROUNDS, ITERATIONS)
@@ -63,9 +56,8 @@ class Candidate(NamedTuple):
 
     def _start(self, model: LaggedGP, data: Dataset, rows: Rows, used: Any) -> FreeRun:
         def from_one_step(fitted: Rows) -> FreeRun:
-            return FreeRun(
-                lagged_models.fit_one_step(model, fitted, used, self.variance), data, rows, used
-            )
+            fit = lagged_models.fit_one_step(model, fitted, used, self.variance)
+            return FreeRun(fit, data, rows, used)
 
         if model.gp.slots or not self.free_run:
             return from_one_step(rows)
@@ -75,34 +67,39 @@ class Candidate(NamedTuple):
 
     def with_likeliest_kernel(self, rows: Rows, choice: KernelChoice) -> "Candidate":
         """From a linear candidate, a GP for one-step error."""
-        return Candidate(
-            *lagged_models.with_likeliest_kernels(self.model, rows, choice, self.variance)
-        )
+        model, found = lagged_models.with_likeliest_kernels(self.model, rows, choice, self.variance)
+        return Candidate(model, found)
 
     def with_broad_kernel(
         self, data: Dataset, rows: Rows, choice: KernelChoice, length: float
     ) -> "Candidate":
         """From a linear one, a GP that ignores one-step likelihood, which noise misleads."""
-        run = self.fit(data, rows, rows.all)
-        _, slopes = run.slopes(int(np.argmax([s.stop - s.start for s in run.stretches])))
-        by_offsets = np.einsum(
-            "rjj->rj", slopes[:, :, : len(run.fit.weights) : self.model.gp.terms]
-        )
-        gains = np.fmin(np.sqrt(np.mean(by_offsets**2, axis=0)), _GREATEST_GAIN)
+        gains = _offset_gains(self.fit(data, rows, rows.all))
         model = lagged_models.differenced(self.model, rows, choice)
         length *= usual_length(rows.x.shape[1])
         kernels = lagged_models.kernels_for(model, choice, length, (_BROAD_SIZE / gains) ** 2)
-        return self._replace(
-            model=lagged_models.with_curves(model, kernels, rows.x), from_linear=True
-        )
+        model = lagged_models.with_curves(model, kernels, rows.x)
+        return self._replace(model=model, from_linear=True)
 
     def with_free_run_kernel(self, data: Dataset, rows: Rows) -> "Candidate":
+        """From a GP, one with the kernel that makes its free run likeliest."""
         kernels = evidence.free_run_kernels(self.fit(data, rows, rows.all))
-        return (
-            self._replace(model=lagged_models.with_curves(self.model, kernels, rows.x))
-            if kernels
-            else self
-        )
+        if kernels is None:
+            return self
+        return self._replace(model=lagged_models.with_curves(self.model, kernels, rows.x))
+
+
+def _linear_model(data: Dataset, rows: Rows) -> LaggedGP:
+    return lagged_models.linear_model(rows.lags, *data.scales, data.nominal)
+
+
+def _offset_gains(run: FreeRun) -> Array:
+    """By how much each output's own offset moves its free run, over the longest stretch."""
+    longest = int(np.argmax([stretch.stop - stretch.start for stretch in run.stretches]))
+    _, slopes = run.slopes(longest)
+    outputs = np.arange(run.data.n_y)
+    by_own_offset = slopes[:, outputs, outputs * run.fit.dynamics.gp.terms]
+    return np.fmin(np.sqrt(np.mean(by_own_offset**2, axis=0)), _GREATEST_GAIN)
 
 
 class Score(NamedTuple):
@@ -130,9 +127,8 @@ def score(candidate: Candidate, data: Dataset, rows: Rows, folds: Any) -> Score:
         sensors = noise.sensors_for(data, _FILTER_SHARES, run.fit.variance)
         filtered, _ = noise.filtered(run.fit, data, rows, sensors)
         parts.append(np.array([run.errors(), one_step, filtered])[:, held])
-    price = _REGRESSOR_PRICE * (rows.x.shape[1] + (rows.lags.delay > 0)) + _CURVE_PRICE * (
-        candidate.slots > 0
-    )
+    regressors = rows.x.shape[1] + (rows.lags.delay > 0)
+    price = _REGRESSOR_PRICE * regressors + _CURVE_PRICE * (candidate.slots > 0)
     errors = np.clip(np.concatenate(parts, axis=1), -_WORST_ERROR, _WORST_ERROR)
     free, one, smooth = (_log_error(kind) + price for kind in errors)
     return Score(free, one, min(free, smooth), candidate)

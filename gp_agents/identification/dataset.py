@@ -10,7 +10,7 @@ from gp_agents.dynamics.nominal import Nominal, NominalFunction, checked_nominal
 from gp_agents.identification.rows import Rows, checked_log, rows_with_history
 from gp_agents.identification.saturation import sensor_limits
 from gp_agents.scale import scaled
-from gp_envs.checks import positive, whole
+from gp_envs.checks import Array, positive, whole
 from gp_envs.spec import middle_and_half_width
 
 MIN_ROWS = 15
@@ -20,6 +20,10 @@ _LEAST_MOVES = 6  # of each input, for anything more than a linear model of seco
 _WHOLE_MOVE = 0.2  # of a half-range; a smaller change counts as part of a move
 _RESTING_SHARE = 0.25  # of a step test's length is rest, so that the fit respects the first level
 _AT_REST = 0.1  # of a half-range: the most that outputs may vary by before the first step
+
+
+def _scale_of(values: Array) -> Array:
+    return middle_and_half_width(np.nanmin(values, axis=0), np.nanmax(values, axis=0))
 
 
 class Dataset:
@@ -48,22 +52,21 @@ class Dataset:
         usable = len(rows_with_history(u, y, 1))
         if usable < MIN_ROWS:
             raise ValueError(f"too few rows: {usable} follow a complete row, and {MIN_ROWS} must")
-        u_scale, y_scale = (
-            middle_and_half_width(np.nanmin(v, axis=0), np.nanmax(v, axis=0)) for v in (u, y)
-        )
+        u_scale, y_scale = _scale_of(u), _scale_of(y)
         for j in np.flatnonzero(u_scale[1] == 0):
             name = repr(u_names[j]) if u_names else f"u[:, {j}]"
-            raise ValueError(
-                f"input {name} is {u_scale[0, j]:g} in every row, so its effect is unknown"
-            )
+            level = u_scale[0, j]
+            raise ValueError(f"input {name} is {level:g} in every row, so its effect is unknown")
         y_scale[1, y_scale[1] == 0] = 1.0
         self.scales = self.u_scale, self.y_scale = u_scale, y_scale
         self.u, self.y = scaled(u, u_scale), scaled(y, y_scale)
         self.sensors = sensor_limits(self.u, self.y)
         steps = np.abs(np.diff(self.u, axis=0))
-        self.few_moves = np.nansum(np.minimum(steps / _WHOLE_MOVE, 1), axis=0).min() < _LEAST_MOVES
+        moves = np.nansum(np.minimum(steps / _WHOLE_MOVE, 1), axis=0)
+        self.few_moves = moves.min() < _LEAST_MOVES
         if self.few_moves:
-            self._extend_rest(int(np.argmax(~(steps == 0).all(axis=1))) + 1)
+            first_move = int(np.argmax((steps != 0).any(axis=1)))
+            self._extend_rest(first_move + 1)
 
     def _extend_rest(self, before_step: int) -> None:
         """A step test starts from rest, which fixes the gain, but few rows may show it."""
@@ -89,7 +92,6 @@ class Dataset:
         rows = Rows.of(self.u, self.y, lags, index)
         if self.nominal is None:
             return rows
-        known = Nominal(
-            self.nominal, lags.of_channels(self.y_scale, self.u_scale), self.y_scale, lags.y_lags
-        )
+        x_scale = lags.of_channels(self.y_scale, self.u_scale)
+        known = Nominal(self.nominal, x_scale, self.y_scale, lags.y_lags)
         return replace(rows, unknown=rows.y - [known.at(x) for x in rows.x])

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from gp_agents.arrays import diagonal
 from gp_agents.dynamics import sensor
 from gp_agents.dynamics.interface import Dynamics
 from gp_agents.dynamics.simulation import Simulator
@@ -44,7 +45,7 @@ class Fit(NamedTuple):
 def solve(precision: Array, right: Array, damping: float = 0.0) -> Array:
     """Solve with the diagonal raised by a share of itself."""
     raised = precision.copy()
-    np.einsum("ii->i", raised)[:] *= 1 + damping + _ROUNDING * len(raised)
+    diagonal(raised)[:] *= 1 + damping + _ROUNDING * len(raised)
     return cho_solve(cho_factor(raised, overwrite_a=True), right, check_finite=False)
 
 
@@ -78,17 +79,14 @@ class FreeRun:
         return np.concatenate([simulator.outputs(x, simulator.no_load, u, len(u)) for x, u in runs])
 
     def _errors(self, weights: Array, starts: Array) -> Array:
-        sensors = self.data.sensors
-        return self.rows.y - np.clip(
-            self._simulate(weights, starts), sensors["floor"], sensors["ceiling"]
-        )
+        sensors, simulated = self.data.sensors, self._simulate(weights, starts)
+        return self.rows.y - np.clip(simulated, sensors["floor"], sensors["ceiling"])
 
     def slopes(self, number: int) -> tuple[Array, Array]:
         """A stretch's outputs, and their derivatives by the weights and then the first state."""
         self.simulator.load(self.fit.weights)
-        return self.simulator.by_weights(
-            self._starts[number].copy(), self._inputs[self.stretches[number]]
-        )
+        start, inputs = self._starts[number].copy(), self._inputs[self.stretches[number]]
+        return self.simulator.by_weights(start, inputs)
 
     def solve(self, rounds: int, iterations: int) -> Fit:
         """Descend, re-estimating the errors' variance and the prior each round.
@@ -97,9 +95,8 @@ class FreeRun:
         errors would have.
         """
         for remaining in reversed(range(rounds)):
-            errors = np.clip(
-                np.nan_to_num(self.errors()[self._used], nan=np.inf), -_RUN_AWAY, _RUN_AWAY
-            )
+            errors = np.nan_to_num(self.errors()[self._used], nan=_RUN_AWAY)
+            errors = np.clip(errors, -_RUN_AWAY, _RUN_AWAY)
             power = np.mean(errors**2, axis=0) + sensor.LEAST_NOISE
             memory = np.clip(np.mean(errors[1:] * errors[:-1], axis=0) / power, 0, _MOST_MEMORY)
             self._descend(power * (1 + memory) / (1 - memory), iterations)
@@ -112,9 +109,8 @@ class FreeRun:
         dynamics = self.fit.dynamics
         misfit = np.sum(self._errors(weights, starts)[self._used] ** 2 / variance)
         moved = np.sum(self._trust * (starts - self._measured)[:, self._loose] ** 2)
-        return float(
-            misfit + moved + np.sum((weights - dynamics.prior_mean) ** 2 / dynamics.prior_variance)
-        )
+        from_prior = np.sum((weights - dynamics.prior_mean) ** 2 / dynamics.prior_variance)
+        return float(misfit + moved + from_prior)
 
     @np.errstate(all="ignore")
     def _descend(self, variance: Array, iterations: int) -> None:
@@ -138,22 +134,23 @@ class FreeRun:
                 break
             self.fit, self._starts = self.fit._replace(weights=weights), starts
             gained, least, damping = least - reached, reached, damping / _DAMPING_STEP
-            if (
-                gained < max(_LEAST_GAIN, _LEAST_SHARE * least)
-                and damping < _FIRST_DAMPING * _DAMPING_STEP
-            ):
+            undamped = damping < _FIRST_DAMPING * _DAMPING_STEP
+            if undamped and gained < max(_LEAST_GAIN, _LEAST_SHARE * least):
                 break
         if curvature is not None:
             with suppress(np.linalg.LinAlgError):
                 self.fit = self.fit._replace(cov=solve(curvature, np.eye(len(curvature))))
 
     def _normal_equations(self, variance: Array) -> tuple[Array, Array, Array]:
-        """For the weights; then each first state's step, as an affine map of theirs."""
+        """For the weights; then each first state's step, as an affine map of theirs.
+
+        `total` and `system` are normal matrices with their right-hand side as a last column.
+        """
         dynamics, weights = self.fit.dynamics, self.fit.weights
         size, stiffness = len(weights), 1 / dynamics.prior_variance
         total = np.column_stack([np.diag(stiffness), stiffness * (dynamics.prior_mean - weights)])
         own = size + np.flatnonzero(self._loose)  # the columns of the first state
-        shared = np.append(np.arange(size), -1)
+        shared = np.append(np.arange(size), -1)  # those of the weights, and the right-hand side
         start_steps = []
         for number, stretch in enumerate(self.stretches):
             (means, slopes), y = self.slopes(number), self.rows.y[stretch]
@@ -165,6 +162,7 @@ class FreeRun:
             system = np.column_stack([flat.T @ flat, flat.T @ ((y - means) * scale).ravel()])
             system[own, own] += self._trust
             system[own, -1] += self._trust * (self._measured - self._starts)[number, self._loose]
+            # Eliminate the first state: the Schur complement.
             start_steps.append(np.linalg.solve(system[own][:, own], system[own][:, shared]))
             total += system[:size, shared] - system[:size, own] @ start_steps[-1]
         return total[:, :-1], total[:, -1], np.array(start_steps)

@@ -114,18 +114,16 @@ def identify_exact(
     data.check(lags)
     rows = data.rows(lags)
     whole("the number of rows for an exact GP", len(rows), MIN_ROWS, MAX_EXACT_ROWS)
-    flat = lagged_models.linear_model(rows.lags, *data.scales, data.nominal).changed(
-        linear_variance=_NO_LINEAR_PART
-    )
+    linear = lagged_models.linear_model(rows.lags, *data.scales, data.nominal)
+    flat = linear.changed(linear_variance=_NO_LINEAR_PART)
     starts = lagged_models.kernels_for(flat, kernel, 1.0, np.ones(data.n_y))
     found = [
         fit_kernel(start, _EXACT_FIRST_NOISE, rows.x, target, restarts=_EXACT_RESTARTS)
         for start, target in zip(starts, rows.unknown.T, strict=True)
     ]
     variance = np.array([floored(noise, fitted.typical_variance) for fitted, noise in found])
-    model = lagged_models.with_curves(
-        flat, [k for k, _ in found], rows.x, _EXACT_SLOTS, _EXACT_NOVELTY
-    )
+    kernels = [fitted for fitted, _ in found]
+    model = lagged_models.with_curves(flat, kernels, rows.x, _EXACT_SLOTS, _EXACT_NOVELTY)
     fit = lagged_models.fit_one_step(model, rows, rows.all, variance)
     sensors = data.sensors.copy()
     sensors["process"] = variance
@@ -149,9 +147,8 @@ def fit_dynamics(dynamics: Dynamics, u: Any, y: Any, *, dt: float | None = None)
     if not np.abs(run.errors()).max() < DIVERGED:
         raise ValueError("the free run under the first weights diverges: give a closer guess")
     fit = run.solve(_ROUNDS_FROM_A_GUESS, ITERATIONS)
-    sensors = estimate_noise(
-        fit, data, data.rows(rows.lags, spread_out(rows.index, SELECTION_ROWS))
-    )
+    some_rows = data.rows(rows.lags, spread_out(rows.index, SELECTION_ROWS))
+    sensors = estimate_noise(fit, data, some_rows)
     return _model(data, rows, fit, sensors, f"{type(dynamics).__name__}, fitted on free-run error")
 
 

@@ -64,9 +64,8 @@ def with_curves(
     slots = slots or min(_SLOTS, max(_FEWEST_SLOTS, 2 * _SLOTS // model.n_y))
     amplitudes = [kernel.typical_variance if kernel.scalable else 1.0 for kernel in kernels]
     points = x[thinned(len(x), _CANDIDATES)] @ model.mixing.T
-    gp = SparseGP.spanning(
-        [kernel.with_variance(1.0) for kernel in kernels], points, slots, novelty
-    )
+    shapes = [kernel.with_variance(1.0) for kernel in kernels]
+    gp = SparseGP.spanning(shapes, points, slots, novelty)
     return model.changed(gp=gp, amplitudes=amplitudes)
 
 
@@ -113,25 +112,19 @@ def with_likeliest_kernels(
     chosen = thinned(len(rows), _KERNEL_POINTS)
     mixed = rows.x[chosen] @ model.mixing.T
     starts = kernels_for(model, choice, _FIRST_LENGTH * usual_length(dims), missed)
-    kernels, noises = [], []
-    for start, y, noise in zip(
-        starts, rows.unknown[chosen].T, _FIRST_NOISE_SHARE * missed, strict=True
-    ):
-        spreads = np.append(
-            prior_spreads(start, _LENGTH_SPREAD, _VARIANCE_SPREAD), _VARIANCE_SPREAD
-        )
-        prior = np.append(start.theta, np.log(noise)), spreads
-        found, noise = fit_kernel(
-            start + _linear_kernel(dims),
-            noise,
-            mixed,
-            y,
-            prior=prior,
-            iterations=_KERNEL_ITERATIONS,
-        )
-        kernels.append(start.with_theta(found.theta))
-        noises.append(max(noise, LEAST_RESIDUAL))
-    return with_curves(model, kernels, rows.x), np.array(noises)
+    outputs = zip(starts, _FIRST_NOISE_SHARE * missed, rows.unknown[chosen].T, strict=True)
+    found = [_likeliest(start, noise, mixed, y) for start, noise, y in outputs]
+    kernels, noises = zip(*found, strict=True)
+    return with_curves(model, kernels, rows.x), np.maximum(noises, LEAST_RESIDUAL)
+
+
+def _likeliest(start: Kernel, noise: float, x: Array, y: Array) -> tuple[Kernel, float]:
+    """One output's kernel and noise, beside a linear part and under a prior about their start."""
+    spreads = prior_spreads(start, _LENGTH_SPREAD, _VARIANCE_SPREAD)
+    prior = np.append(start.theta, np.log(noise)), np.append(spreads, _VARIANCE_SPREAD)
+    both = start + _linear_kernel(start.dims)
+    found, noise = fit_kernel(both, noise, x, y, prior=prior, iterations=_KERNEL_ITERATIONS)
+    return start.with_theta(found.theta), noise
 
 
 @cache
@@ -149,9 +142,8 @@ def fit_one_step(model: LaggedGP, rows: Rows, used: Any, variance: Array) -> Fit
         grams += terms.transpose(0, 2, 1) @ terms
         moments += np.einsum("jri,rj->ji", terms, y[first : first + CHUNK])
     weights, covs = [], []
-    for gram, moment, prior, noise in zip(
-        grams, moments, model.prior_variance.reshape(-1, size), variance, strict=True
-    ):
+    priors = model.prior_variance.reshape(-1, size)
+    for gram, moment, prior, noise in zip(grams, moments, priors, variance, strict=True):
         precision = gram / noise + np.diag(1 / prior)
         weights.append(solve(precision, moment / noise))
         covs.append(solve(precision, np.eye(size)))

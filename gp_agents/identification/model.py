@@ -61,11 +61,10 @@ class Model(Storable):
         self.anchors = shaped("anchors", self.anchors, None, self.lags.width(self.n_y, self.n_u))
         self.u_scale = shaped("u_scale", self.u_scale, 2, self.n_u)
         self.y_scale = shaped("y_scale", self.y_scale, 2, self.n_y)
-        if (self.sensors.dtype, self.sensors.shape) != (
-            SENSOR,
-            (self.n_y,),
-        ) or not self.anchors.size:
-            raise ValueError("a model needs a sensor for each output, and some anchors")
+        if self.sensors.dtype != SENSOR or self.sensors.shape != (self.n_y,):
+            raise ValueError("a model needs a sensor for each output")
+        if not self.anchors.size:
+            raise ValueError("a model needs some anchors")
         self.dt = self.dt and positive("dt", self.dt)
 
     def _loaded(self) -> None:
@@ -114,9 +113,8 @@ class Model(Storable):
     def hyperparameters(self) -> dict[str, Any]:
         """For each output by name, its kernel's and its noise's, in physical units."""
         y_names = channel_names("y_names", self.y_names, "y", self.n_y)
-        own = self.dynamics.hyperparameters(
-            y_names, channel_names("u_names", self.u_names, "u", self.n_u)
-        )
+        u_names = channel_names("u_names", self.u_names, "u", self.n_u)
+        own = self.dynamics.hyperparameters(y_names, u_names)
         noises = zip(y_names, self.noise_std.tolist(), strict=True)
         return {name: own.get(name, {}) | {"noise_std": noise} for name, noise in noises}
 
@@ -159,9 +157,7 @@ class Model(Storable):
             sensors = self.sensors.copy()
             sensors["process"] = sensors["process"] + _PASSING * sensors["drift"]
             sensors["drift"] = 0.0
-            kalman = Filter(
-                self.dynamics, self.weights, None, sensors, (self.u_scale, self.y_scale)
-            )
+            kalman = self._filter(None, sensors)
             x = regressors_of(scaled_u, y, np.arange(known, len(y)), self.lags)
             means = unscaled(kalman.run_from_rest(x, y[known : len(given)])["mean"], self.y_scale)
             out[known:] = np.where(np.isnan(out[known:]), means, out[known:])
@@ -170,9 +166,7 @@ class Model(Storable):
     def predict(self, u: Any, y: Any) -> tuple[Array, Array]:
         """Mean and deviation of each row of y given the rows before it; NaN if they are too few."""
         rows = Rows.of(*self._scaled(u, y), self.lags)
-        kalman = Filter(
-            self.dynamics, self.weights, self.cov, self.sensors, (self.u_scale, self.y_scale)
-        )
+        kalman = self._filter(self.cov, self.sensors)
         mean, std = np.full((2, len(y), self.n_y), np.nan)
         for stretch in rows.stretches():
             expected = kalman.run_from_rest(rows.x[stretch], rows.y[stretch])
@@ -180,6 +174,9 @@ class Model(Storable):
             mean[index] = unscaled(expected["mean"], self.y_scale)
             std[index] = self.y_scale[1] * np.sqrt(expected["variance"])
         return mean.reshape(np.shape(y)), std.reshape(np.shape(y))
+
+    def _filter(self, cov: Array | None, sensors: Records) -> Filter:
+        return Filter(self.dynamics, self.weights, cov, sensors, (self.u_scale, self.y_scale))
 
     def _scaled(self, u: Any, y: Any) -> tuple[Array, Array]:
         u, y = checked_log(u, y)
@@ -192,9 +189,8 @@ class Model(Storable):
 
     def loop_spec(self, u_range: Any = None, *, preview: int = 1, tracked: Any = None) -> LoopSpec:
         """A spec that fits the model. The input's range is the logged one unless given."""
-        logged_u, logged_y = (
-            (unscaled(-1, s), unscaled(1, s)) for s in (self.u_scale, self.y_scale)
-        )
+        ends = np.array([[-1.0], [1.0]])
+        logged_u, logged_y = unscaled(ends, self.u_scale), unscaled(ends, self.y_scale)
         return LoopSpec(
             logged_u if u_range is None else u_range,
             logged_y,
@@ -223,9 +219,8 @@ class Model(Storable):
         self.check_fits(spec)
         scale = seen_from(spec.y_scale, self.y_scale)
         sensors, least_noise = in_units(self.sensors, scale), LEAST_NOISE * scale[1] ** 2
-        anchors = scaled(
-            unscaled(self.anchors, self.x_scale), self.lags.of_channels(spec.y_scale, spec.u_scale)
-        )
+        x_scale = self.lags.of_channels(spec.y_scale, spec.u_scale)
+        anchors = scaled(unscaled(self.anchors, self.x_scale), x_scale)
         return LoopFilter(
             spec,
             self.dynamics,
@@ -249,11 +244,8 @@ class Model(Storable):
         y = self.function(x)[0] + self.noise_std * rng.standard_normal((len(x), self.n_y))
         acting = np.arange(self.n_u) + self.y_lags * self.n_y
         past = scaled(np.delete(x, acting, axis=1), spec.obs_scale[:, : spec.past_size])
-        return (
-            np.ascontiguousarray(past),
-            scaled(x[:, acting], spec.u_scale),
-            scaled(y, spec.y_scale),
-        )
+        u = scaled(x[:, acting], spec.u_scale)
+        return np.ascontiguousarray(past), u, scaled(y, spec.y_scale)
 
     def to_env(self, spec: LoopSpec | None = None, **options: Any) -> TrackingEnv:
         """The model as a plant that starts where the log did. `options` are those of `Task`."""

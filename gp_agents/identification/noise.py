@@ -14,16 +14,8 @@ from gp_envs.checks import Array
 
 BAND, COVERAGE = 1.96, 0.95  # deviations, and the share of the errors that they hold
 # The ratios tried, from all noise in the process to all of it in the sensor.
-_PROCESS_AND_SENSOR = [
-    (1, 1e-4),
-    (1, 0.3),
-    (0.3, 1),
-    (0.05, 1),
-    (1e-2, 1),
-    (1e-3, 1),
-    (1e-4, 1),
-    (1e-6, 1),
-]
+_PROCESS_AND_SENSOR: list[tuple[float, float]] = [(1, 1e-4), (1, 0.3)]
+_PROCESS_AND_SENSOR += [(process, 1) for process in (0.3, 0.05, 1e-2, 1e-3, 1e-4, 1e-6)]
 _DRIFTS = [0, 1e-7, 1e-5, 1e-3, 0.03, 1]
 _DRIFT_PRICE = 4.0  # in twice the log likelihood: a test at 5%
 
@@ -38,9 +30,8 @@ def sensors_for(data: Dataset, shares: tuple[float, float, float], variance: Arr
 def filtered(fit: Fit, data: Dataset, rows: Rows, sensors: Records) -> tuple[Array, Array]:
     """The Kalman filter's one-step errors, and their variances."""
     kalman = Filter(fit.dynamics, fit.weights, None, sensors, data.scales)
-    expected = np.concatenate(
-        [kalman.run_from_rest(rows.x[s], rows.y[s]) for s in rows.stretches()]
-    )
+    runs = [kalman.run_from_rest(rows.x[stretch], rows.y[stretch]) for stretch in rows.stretches()]
+    expected = np.concatenate(runs)
     return rows.y - expected["mean"], expected["variance"]
 
 

@@ -25,12 +25,10 @@ def prior_model(
     anchors = lags.of_channels(*(rng.uniform(-1, 1, (ANCHORS, n)) for n in (spec.n_y, spec.n_u)))
     anchors = np.clip(anchors + _LAG_SCATTER * rng.standard_normal(anchors.shape), -1, 1)
     anchors[0] = 0.0  # where a rehearsal starts
-    linear = lagged_models.linear_model(lags, spec.u_scale, spec.y_scale, nominal).changed(
-        linear_variance=_MODEL_ERROR
-    )
-    kernels = lagged_models.kernels_for(
-        linear, kernel, usual_length(dims) / 2, np.full(spec.n_y, _MODEL_ERROR)
-    )
+    linear = lagged_models.linear_model(lags, spec.u_scale, spec.y_scale, nominal)
+    linear = linear.changed(linear_variance=_MODEL_ERROR)
+    variances = np.full(spec.n_y, _MODEL_ERROR)
+    kernels = lagged_models.kernels_for(linear, kernel, usual_length(dims) / 2, variances)
     noise = np.full(spec.n_y, _UNKNOWN_NOISE)
     if spec.noise_std is not None:
         noise = np.maximum((spec.noise_std / spec.y_scale[1]) ** 2, LEAST_NOISE)

@@ -41,7 +41,8 @@ def _folds(count: int, few_moves: bool) -> Any:
     index = np.arange(count)
     if few_moves:
         return np.array([index % _FOLDS == _FOLDS - 1, index > (1 - _LAST_SHARE) * count])
-    return index * _BLOCKS_PER_FOLD * _FOLDS // count % _FOLDS == np.arange(_FOLDS)[:, None]
+    block = index * _BLOCKS_PER_FOLD * _FOLDS // count
+    return block % _FOLDS == np.arange(_FOLDS)[:, None]
 
 
 class Selection:
@@ -67,17 +68,16 @@ class Selection:
 
     def winner(self) -> Candidate:
         linear = self._trials(Candidate.linear(self._data, rows) for rows in self._rows.values())
-        return (
-            self._for_a_step_test(linear) if self._data.few_moves else self._for_a_rich_log(linear)
-        )
+        if self._data.few_moves:
+            return self._for_a_step_test(linear)
+        return self._for_a_rich_log(linear)
 
     def _for_a_step_test(self, linear: list[Candidate]) -> Candidate:
         baseline = self._scores[-1]
         if self._data.n_y > 1:
             # Where outputs move together, a higher order would fit the steps and nothing else.
-            linear = [
-                candidate for candidate in linear if candidate.model.lags.y_lags == 1
-            ] or linear
+            first_order = [candidate for candidate in linear if candidate.model.lags.y_lags == 1]
+            linear = first_order or linear
         self._trials(candidate._replace(free_run=True) for candidate in linear)
         best = self._best()
         return (best if self._loss(best) < self._loss(baseline) - _DOUBT else baseline).candidate
@@ -87,24 +87,20 @@ class Selection:
         linear = self._trials(candidate._replace(free_run=True) for candidate in linear)
         learnt = self._trials(c.with_likeliest_kernel(self._rows_of(c), kernel) for c in linear)
         self._trials(candidate._replace(free_run=True) for candidate in learnt[:_LEADING_LEARNT])
-        self._trials(
-            c.with_broad_kernel(data, self._rows_of(c), kernel, _SHORT)
-            for c in linear[:_LEADING_BROAD]
-        )
+        leaders = linear[:_LEADING_BROAD]
+        self._trials(c.with_broad_kernel(data, self._rows_of(c), kernel, _SHORT) for c in leaders)
 
         rows = self._rows_of(self._best().candidate)
         leader = next(candidate for candidate in linear if candidate.model.lags == rows.lags)
-        self._trials(
-            [leader.with_broad_kernel(data, rows, kernel, _LONG).with_free_run_kernel(data, rows)]
-        )
+        broad = leader.with_broad_kernel(data, rows, kernel, _LONG)
+        self._trials([broad.with_free_run_kernel(data, rows)])
         best, smooth = self._best(), self._scores[-1]
         curved_free_run = best.candidate.slots and best.candidate.free_run
         if curved_free_run and self._loss(smooth) < self._loss(best) + _FLATTERY:
             best = smooth
         if best.free_run > np.log(_USELESS * (rows.y.var(axis=0) + LEAST_NOISE)).mean():
-            best = min(
-                self._scores, key=lambda s: s.one_step
-            )  # no model free-runs an unstable plant
+            # No model free-runs an unstable plant.
+            best = min(self._scores, key=lambda s: s.one_step)
         return best.candidate
 
     def _rows_of(self, candidate: Candidate) -> Rows:

@@ -69,18 +69,16 @@ def _kernel(old: Old) -> Kernel:
     terms = []
     for term in old["table"]:
         variance, *lengths = _values(term, len(term))
-        terms.append(
-            squared_exponential(lengths, variance, times=None if term[1] < 0 else int(term[1]))
-        )
+        column = None if term[1] < 0 else int(term[1])
+        terms.append(squared_exponential(lengths, variance, times=column))
     return reduce(add, terms)
 
 
 def _regression(old: Old, kernel_values: Array) -> dict[str, Any]:
     exact = "size", "_x", "_y", "_packed", "_whitened_y"
     names = exact if old.kind == "ExactGP" else ("mean", "cov", "_whitener")
-    return {name.lstrip("_"): old[name] for name in (*names, "noise")} | {
-        "kernel_values": kernel_values
-    }
+    state = {name.lstrip("_"): old[name] for name in (*names, "noise")}
+    return state | {"kernel_values": kernel_values}
 
 
 def _full(old: Old, units: Any) -> Parts:

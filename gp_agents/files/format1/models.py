@@ -36,9 +36,8 @@ def model(old: Old) -> Model:
             kernels_for(dynamics, "squared_exponential", own**-0.5, ones)[j]
             for j, own in enumerate(rates)
         ]
-        gp = Saved(
-            "SparseGP", {"kernels": kernels, "slots": slots}, basis(centres, whiteners), False
-        )
+        settings = {"kernels": kernels, "slots": slots}
+        gp = Saved("SparseGP", settings, basis(centres, whiteners), complete=False)
         dynamics = dynamics.changed(gp=build(gp), amplitudes=amplitudes)
     kept = "anchors", "u_scale", "y_scale", "dt", "u_names", "y_names", "method"
     return Model(

@@ -18,14 +18,12 @@ from gp_envs.checks import Array, non_negative, whole
 DEFAULT_POINTS = 1000
 _FIT_POINTS = 120  # bounds the time of a refit; a dozen hyperparameters need no more
 _FIT_ITERATIONS = 8  # each refit goes on from the last
-_FIRST_FIT = 20  # fewer samples mislead the fit more than they inform it
+_FIRST_FIT = 10  # samples; about as many as there are hyperparameters
 _DRIFT_TIME = 60.0  # samples over which a drifting offset or gain loses its correlation
-# Where the search starts, as (length, variance): about the middle of the bank's members.
-_F_START, _G_START = (0.35, 0.13), (0.4, 0.12)
+_FIRST_LENGTH, _FIRST_VARIANCE = 0.35, 0.13  # of f and g: about the middle of the bank's members
 _DRIFT_VARIANCES = (1e-4, 1e-3)  # of offset and gain: too small to matter until data raise them
 # Prior deviations of logarithms. Lengths are held tightest, since a few samples overfit them.
-_LENGTH_SPREAD, _VARIANCE_SPREAD, _LEVEL_SPREAD, _DRIFT_SPREAD = 0.4, 1.5, 2.0, 3.0
-_KNOWN_NOISE_SPREAD, _UNKNOWN_NOISE_SPREAD = 1.0, 2.0
+_LENGTH_SPREAD, _VARIANCE_SPREAD, _DRIFT_SPREAD = 0.4, 1.5, 3.0
 
 
 def _moments(gp: Regressor, x: Array, later: tuple[float, ...] = (), mean: float = 0.0) -> tuple:
@@ -70,13 +68,13 @@ def _prior_kernel(shape: Kernel) -> tuple[Kernel, Array]:
     levels = constant(width, affine.OFFSET_VARIANCE)
     levels += constant(width, affine.GAIN_VARIANCE, times=u_column)
     slopes = [constant(width, affine.SLOPE_VARIANCE, times=d).fixed() for d in range(shape.dims)]
-    f, g = (shape.stretched(by).with_variance(variance) for by, variance in (_F_START, _G_START))
-    curves = affine_in_input(f, g, later_columns=1)
+    curve = shape.stretched(_FIRST_LENGTH).with_variance(_FIRST_VARIANCE)
+    curves = affine_in_input(curve, curve, later_columns=1)
     over_time = [np.inf] * (width - 1) + [_DRIFT_TIME]
     drifts = squared_exponential(over_time, _DRIFT_VARIANCES[0])
     drifts += squared_exponential(over_time, _DRIFT_VARIANCES[1], times=u_column)
     curve_spreads = np.where(curves.called("lengths"), _LENGTH_SPREAD, _VARIANCE_SPREAD)
-    spreads = [_LEVEL_SPREAD] * 2, curve_spreads[curves.free], [_DRIFT_SPREAD] * 2
+    spreads = [_VARIANCE_SPREAD] * 2, curve_spreads[curves.free], [_DRIFT_SPREAD] * 2
     kernel = reduce(add, [levels, *slopes, curves, drifts.fixed("lengths")])
     return kernel, np.concatenate(spreads)
 
@@ -112,9 +110,8 @@ class FullGP(affine.AffineRegressor):
         first_noise, self._least_noise = affine.noise_levels(noise)
         whole_kernel, spreads = _prior_kernel(affine.shape_of(kernel, dims))
         self.gp = ExactGP(whole_kernel, first_noise)
-        noise_spread = _UNKNOWN_NOISE_SPREAD if noise is None else _KNOWN_NOISE_SPREAD
         centre = np.append(whole_kernel.theta, np.log(first_noise))
-        self._prior = centre, np.append(spreads, noise_spread)
+        self._prior = centre, np.append(spreads, _VARIANCE_SPREAD)
         self._x = np.full(dims, np.nan)
         self._time, self._surprise, self._until_fit = 0.0, 0.0, _FIRST_FIT
 
@@ -151,7 +148,7 @@ class FullGP(affine.AffineRegressor):
         values[:2] = affine.widened_prior(y)
         gp.kernel = gp.kernel.with_values(values)
         gp.fit(gp.x[:0], gp.y[:0])
-        self._surprise, self._until_fit = 0.0, _FIRST_FIT // 2
+        self._surprise, self._until_fit = 0.0, _FIRST_FIT
 
     def _thin_out(self) -> None:
         gp, redundancy = self.gp, self.gp.redundancy()

@@ -15,7 +15,6 @@ from gp_envs.checks import Array
 
 ITERATIONS = 12  # of a free-run fit, in each round; later ones gain less than noise
 _LINEAR_ROUNDS, _CURVED_ROUNDS = 2, 3  # a curve's amplitude must settle too
-_SMOOTHING_POLES = (0.7, 0.95)  # for plants of a few samples, and of a few tens
 _BROAD_SIZE = 4.0  # half-ranges by which a broad kernel's prior may move a free run
 _GREATEST_GAIN = 1e4  # of an offset, for a run that is unstable
 _FILTER_SHARES = (0.03, 1.0, 0.0)  # process noise, sensor noise and drift that smooth the lags
@@ -46,24 +45,14 @@ class Candidate(NamedTuple):
 
     def fit(self, data: Dataset, rows: Rows, used: Any) -> FreeRun:
         first = _linear_model(data, rows) if self.from_linear else self.model
-        run = self._start(first, data, rows, used)
+        one_step = lagged_models.fit_one_step(first, rows, used, self.variance)
+        run = FreeRun(one_step, data, rows, used)
         if self.from_linear:
             _, weights, cov, variance = run.solve(_LINEAR_ROUNDS, ITERATIONS)
             run.continue_from(Fit(self.model, *self.model.extended(weights, cov), variance))
         if self.free_run:
             run.solve(_CURVED_ROUNDS if self.slots else _LINEAR_ROUNDS, ITERATIONS)
         return run
-
-    def _start(self, model: LaggedGP, data: Dataset, rows: Rows, used: Any) -> FreeRun:
-        def from_one_step(fitted: Rows) -> FreeRun:
-            fit = lagged_models.fit_one_step(model, fitted, used, self.variance)
-            return FreeRun(fit, data, rows, used)
-
-        if model.gp.slots or not self.free_run:
-            return from_one_step(rows)
-        # Sensor noise biases a one-step fit. A linear model holds for smoothed rows too.
-        runs = map(from_one_step, [rows, *(rows.smoothed(used, pole) for pole in _SMOOTHING_POLES)])
-        return min(runs, key=lambda run: _log_error(run.errors()[used]))
 
     def with_likeliest_kernel(self, rows: Rows, choice: KernelChoice) -> "Candidate":
         """From a linear candidate, a GP for one-step error."""

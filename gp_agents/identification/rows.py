@@ -1,11 +1,10 @@
 """Logged inputs and outputs, cut into regressors that never span a gap."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.signal import lfilter
 
 from gp_agents.dynamics.interface import Lags
 from gp_agents.logs import MAX_ROWS
@@ -77,13 +76,6 @@ class Rows:
     def all(self) -> Any:
         """A mask that uses every row."""
         return np.ones(len(self), dtype=bool)
-
-    def smoothed(self, used: Any, pole: float) -> "Rows":
-        """For a linear fit: each used row becomes a decaying average of the used rows up to it."""
-        table = np.column_stack([self.x, self.unknown, np.ones(len(self))])
-        table[used] = lfilter([1.0], [1.0, -pole], table[used], axis=0)
-        x, unknown = np.split(table[:, :-1] / table[:, -1:], [self.x.shape[1]], axis=1)
-        return replace(self, x=x, unknown=unknown)
 
     def stretches(self, longest: int = MAX_ROWS) -> list[slice]:
         """Of rows that are consecutive in the log."""

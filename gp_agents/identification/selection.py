@@ -19,7 +19,7 @@ from gp_agents.identification.rows import Rows
 
 _FOLDS, _BLOCKS_PER_FOLD = 3, 3  # so that each fold holds out some of every part of the log
 _LAST_SHARE = 0.25  # of a step test, held out whole
-_LEADING_LEARNT, _LEADING_BROAD = 2, 4  # the lags that get each kind of free-run GP
+_LEADERS = 2  # the choices of lags that get each kind of free-run GP; more never won
 _SHORT, _LONG = 0.45, 2.5  # lengths of broad kernels: one to fit with, one to learn a kernel from
 # Margins, in the logarithm of a squared error.
 _DOUBT = 0.7  # on a log of a few steps, ARX stands unless its error is halved
@@ -30,7 +30,7 @@ _USELESS = 0.5  # a free run that leaves this share of the variance has explaine
 
 
 def most_trials(lag_choices: int) -> int:
-    return 3 * lag_choices + _LEADING_LEARNT + _LEADING_BROAD + 1
+    return 3 * lag_choices + 2 * _LEADERS + 1
 
 
 def _folds(count: int, few_moves: bool) -> Any:
@@ -86,8 +86,8 @@ class Selection:
         data, kernel = self._data, self._kernel
         linear = self._trials(candidate._replace(free_run=True) for candidate in linear)
         learnt = self._trials(c.with_likeliest_kernel(self._rows_of(c), kernel) for c in linear)
-        self._trials(candidate._replace(free_run=True) for candidate in learnt[:_LEADING_LEARNT])
-        leaders = linear[:_LEADING_BROAD]
+        self._trials(candidate._replace(free_run=True) for candidate in learnt[:_LEADERS])
+        leaders = linear[:_LEADERS]
         self._trials(c.with_broad_kernel(data, self._rows_of(c), kernel, _SHORT) for c in leaders)
 
         rows = self._rows_of(self._best().candidate)

@@ -150,3 +150,10 @@ def test_a_long_log_and_a_constant_output():
 def test_bad_logs_are_named(u, y, options, cause):
     with pytest.raises(ValueError, match=cause):
         identify(u, y, **options)
+
+
+@pytest.mark.parametrize("count", [60, 300])
+def test_a_dead_sensor_gives_a_constant_model(count):
+    u = np.repeat(np.random.default_rng(0).uniform(0, 1, 38), 8)[:count]
+    model = identify(u, np.full(count, 21.5))
+    np.testing.assert_allclose(model.simulate(u[::-1], [21.5]), 21.5, atol=1e-6)

@@ -1,0 +1,38 @@
+"""Files of kinds that `test_storage` lacks, made by the release that wrote format 1."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gp_agents
+
+FOLDER = Path(__file__).parents[2] / "formats" / "v1" / "more"
+EXPECTED = dict(np.load(FOLDER / "expected.npz"))
+# From these samples on, an exact GP has refitted its kernel under today's prior, not the old one.
+REFITS_AT = {"agent-bd-fgp-units": 2, "agent-dual-full": 4}
+
+
+def samples(kind):
+    return [path.stem for path in sorted(FOLDER.glob(f"{kind}-*.npz"))]
+
+
+@pytest.mark.parametrize("name", samples("agent"))
+def test_an_agent_continues_as_it_did_and_is_saved_anew(name, tmp_path):
+    gp_agents.load(FOLDER / f"{name}.npz").save(tmp_path / "agent")
+    observations = EXPECTED[f"{name}.observations"]
+    for agent in map(gp_agents.load, [FOLDER / f"{name}.npz", tmp_path / "agent"]):
+        share = 1e-4 if "mpc" in name else 1e-6  # two planners agree only to their tolerances
+        tolerance = share * agent.spec.u_scale[1].max()
+        for k, action in enumerate(EXPECTED[name]):
+            allowed = tolerance if k < REFITS_AT.get(name, np.inf) else 0.03 * agent.spec.u_scale[1]
+            assert np.all(np.abs(agent.act(observations[k]) - action) <= allowed), k
+            agent.observe(observations[k], action, 0.0, observations[k + 1])
+
+
+@pytest.mark.parametrize("name", samples("model"))
+def test_a_model_simulates_and_predicts_as_it_did(name):
+    model = gp_agents.load(FOLDER / f"{name}.npz")
+    u, y = EXPECTED[f"{name}.u"], EXPECTED[f"{name}.y"]
+    found = model.simulate(u, y[:8]), *model.predict(u, y)
+    np.testing.assert_allclose(found, EXPECTED[name], atol=1e-6 * np.ptp(y))

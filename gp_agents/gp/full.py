@@ -93,7 +93,7 @@ class FullGP(affine.AffineRegressor):
 
     persistent: int
     saved_settings = ("dims", "noise", "persistent", "max_points", "kernel")
-    saved_state = ("gp", "time", "surprise", "until_fit")
+    saved_state = ("gp", "prior", "time", "surprise", "until_fit")
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class FullGP(affine.AffineRegressor):
         whole_kernel, spreads = _prior_kernel(affine.shape_of(kernel, dims))
         self.gp = ExactGP(whole_kernel, first_noise)
         centre = np.append(whole_kernel.theta, np.log(first_noise))
-        self._prior = centre, np.append(spreads, _VARIANCE_SPREAD)
+        self._prior = np.array([centre, np.append(spreads, _VARIANCE_SPREAD)])
         self._x = np.full(dims, np.nan)
         self._time, self._surprise, self._until_fit = 0.0, 0.0, _FIRST_FIT
 
@@ -160,6 +160,7 @@ class FullGP(affine.AffineRegressor):
         gp = self.gp.copied()
         rows = np.linspace(0, gp.size - 1, min(gp.size, _FIT_POINTS)).astype(int)
         problem = gp.kernel, gp.noise, gp.x[rows], gp.y[rows]
-        gp.kernel, noise = fit_kernel(*problem, prior=self._prior, iterations=_FIT_ITERATIONS)
+        centre, spread = self._prior
+        gp.kernel, noise = fit_kernel(*problem, prior=(centre, spread), iterations=_FIT_ITERATIONS)
         gp.noise = max(noise, self._least_noise)
         self.gp = gp.fit(gp.x, gp.y)

@@ -94,6 +94,10 @@ def _full(old: Old, units: Any) -> Parts:
         "max_points": old["_max_points"],
     }
     state = {name: old[f"_{name}"] for name in ("time", "surprise", "until_fit")}
+    # A spread of zero held a value fixed. The kernels of f and g follow the offset and the gain.
+    centre, spread = np.array(old["_prior"])[:, old["_prior"][1] > 0]
+    centre[2 : 2 + 2 * (1 + dims)] += np.tile(np.log(units * np.ones(1 + dims)), 2)
+    state["prior"] = np.array([centre, spread])
     return settings, state | {"gp": _regression(old["gp"], np.concatenate(values))}
 
 

@@ -9,8 +9,6 @@ import gp_agents
 
 FOLDER = Path(__file__).parents[2] / "formats" / "v1" / "more"
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))
-# From these samples on, an exact GP has refitted its kernel under today's prior, not the old one.
-REFITS_AT = {"agent-bd-fgp-units": 2, "agent-dual-full": 4}
 
 
 def samples(kind):
@@ -25,8 +23,7 @@ def test_an_agent_continues_as_it_did_and_is_saved_anew(name, tmp_path):
         share = 1e-4 if "mpc" in name else 1e-6  # two planners agree only to their tolerances
         tolerance = share * agent.spec.u_scale[1].max()
         for k, action in enumerate(EXPECTED[name]):
-            allowed = tolerance if k < REFITS_AT.get(name, np.inf) else 0.03 * agent.spec.u_scale[1]
-            assert np.all(np.abs(agent.act(observations[k]) - action) <= allowed), k
+            np.testing.assert_allclose(agent.act(observations[k]), action, atol=tolerance, rtol=0)
             agent.observe(observations[k], action, 0.0, observations[k + 1])
 
 

@@ -76,6 +76,18 @@ def dot(a: Array, b: Array) -> float:
 
 
 @inner
+def add_multiple(factor: float, values: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] += factor * values[i]
+
+
+@inner
+def add_product(a: Array, b: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] += a[i] * b[i]
+
+
+@inner
 def add_rows(weights: Array, matrix: Array, out: Array) -> None:
     """out += weights @ matrix. Zero weights cost nothing, so sparse structure needs no code."""
     for i in range(len(weights)):

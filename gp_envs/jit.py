@@ -16,6 +16,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.typing.templates import infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -97,12 +99,33 @@ def in_place(function: Function) -> Function:
     return _cached(function, _nrt=False)
 
 
+class _InnerLibrary(JITCodeLibrary):
+    """Each caller optimises and assembles the code that it links in, so none is kept here."""
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "internal"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage.name != "internal":
+                    function.linkage = linkage
+        super()._optimize_final_module()
+
+
+class _InnerCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), "inner")
+        return super().define_pipelines()
+
+
 def inner(function: Function) -> Function:
     """Like `in_place`, but compiled only as part of its callers. From Python it is plain Python."""
     if not cast(Any, numba.config).DISABLE_JIT:
         # Numba's `register_jitable` would compile it again for each kind of caller.
         options: dict[str, Any] = {"no_cpython_wrapper": True, **INNER_OPTIONS}
-        _inner_forms.append(numba.njit(**options)(function))
+        _inner_forms.append(numba.njit(pipeline_class=_InnerCompiler, **options)(function))
         infer_global(function, numba.types.Dispatcher(_inner_forms[-1]))
     return function
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from gp_agents.arrays import NUDGE
 from gp_agents.controllers.agent import Agent, UnsuitablePlant
-from gp_agents.controllers.planner import MAX_MOVES, Planner, shifted
+from gp_agents.controllers.planner import MAX_MOVES, Planner, Timing, shifted
+from gp_agents.estimation.estimator import NO_DOUBT
 from gp_agents.scale import scaled, unscaled
 from gp_envs.checks import Array
 from gp_envs.env import TrackingEnv
@@ -38,8 +39,7 @@ class Oracle(Agent):
         self._q = true.task.q * spec.u_scale[1] ** 2 / squares.mean()
         self._planner = Planner(
             spec,
-            horizon,
-            tail=horizon - 1,
+            Timing.every_sample(spec, horizon, tail=horizon - 1),
             weights=squares / squares.mean(),
             q=self._q,
             rate=np.full(spec.n_u, np.inf),
@@ -72,7 +72,7 @@ class Oracle(Agent):
     def _scaled(self, states: Array) -> Array:
         return scaled(states[:, : self.spec.n_y], self.spec.y_scale)
 
-    def _forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Array]:
+    def _forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Any, Array]:
         spec, (u_middle, u_half) = self.spec, self.spec.u_scale
         inputs = u_middle + u_half * plan[np.minimum(np.arange(steps), len(plan) - 1)]
         path = [self._state]
@@ -80,7 +80,7 @@ class Oracle(Agent):
             path.append(self._advance(path[-1], u))
         states = np.concatenate(path)
         if not derivatives:
-            return self._scaled(states[1:]), np.zeros(0)
+            return self._scaled(states[1:]), None, NO_DOUBT
         size = states.shape[1]
         nudges = np.zeros((steps, size + spec.n_u))
         nudges[:, :size] = NUDGE * (np.abs(states).max(axis=0) + _LEAST_SIZE)
@@ -97,7 +97,7 @@ class Oracle(Agent):
             sensitivity = jacobian[:, :size] @ sensitivity
             sensitivity[:, first : first + spec.n_u] += jacobian[:, size:] * u_half
             slopes[step] = sensitivity[: spec.n_y]
-        return self._scaled(states[1:]), slopes / spec.y_scale[1][:, None]
+        return self._scaled(states[1:]), slopes / spec.y_scale[1][:, None], NO_DOUBT
 
     def _invert(self, reference: float) -> Array:
         """Zoom in on the best single input; among equals, the nearest to the last."""
@@ -129,7 +129,7 @@ class Oracle(Agent):
         start = np.zeros((planner.horizon, self.spec.n_u)) if self._warm is None else self._warm
         iterations = _FIRST_ITERATIONS if self._warm is None else _ITERATIONS
         planner.aim(self._last, reference)
-        plan = planner.solve(self._forecast, start, [], iterations)
+        plan = planner.solve(self._forecast, start, iterations)
         self._plan = plan.inputs
         return plan.inputs[0]
 

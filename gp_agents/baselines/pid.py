@@ -7,7 +7,7 @@ import numpy as np
 from gp_agents.baselines import pid_design
 from gp_agents.controllers.agent import Agent
 from gp_agents.controllers.commissioning import least_samples
-from gp_agents.controllers.excitation import Excitation
+from gp_agents.controllers.excitation import RandomLevels
 from gp_agents.identification.identify import identify_arx
 from gp_agents.identification.rows import columns_of
 from gp_agents.threads import one_thread
@@ -95,8 +95,9 @@ class PID(Agent):
 
     @one_thread
     def _design(self, env: Any, steps: int) -> None:
-        spec, excitation, rows = self.spec, Excitation(self.spec), [self._log]
-        for transition in self._transitions(env, steps, lambda: excitation.advance(self.rng)):
+        spec, rows = self.spec, [self._log]
+        excitation = RandomLevels.within(np.ones(spec.n_u), self.rng)
+        for transition in self._transitions(env, steps, excitation.advance):
             self.observe(*transition)
             rows += self.signals.log_rows()
         self._log = np.vstack(rows)

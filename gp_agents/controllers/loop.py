@@ -21,8 +21,7 @@ from gp_envs.checks import Array
 class Phase(StrEnum):
     """Where a controller is in its life."""
 
-    EXCITING = "exciting"  # there is no model yet, so the inputs are random
-    REFINING = "refining"  # a first model controls, and is refitted as the data grow
+    PROBING = "probing"  # it does not know yet which way an input acts, and steps it to see
     TRAINING = "training"  # inside `learn`
     CONTROLLING = "controlling"
 
@@ -70,7 +69,7 @@ class Controller(Agent):
         super().__init__(env, rate_limit=rate_limit, seed=seed)
         self.estimator, self.law, self.phase = estimator, law, Phase.CONTROLLING
         self._running = False
-        self._start = np.full(self.spec.obs_size, np.nan)
+        self._start = np.full(self.spec.past_size, np.nan)
 
     @property
     def decision(self) -> Any:
@@ -82,14 +81,12 @@ class Controller(Agent):
         self._lose_track()
 
     def _decide(self) -> Array:
-        if not (self._running and self.signals.continues):
-            self._find_plant()
+        self._find_plant()
         return self.law.decide(self.estimator, self.signals, self.actuator)
 
     def _digest(self) -> None:
         estimator, signals = self.estimator, self.signals
-        if not (self._running and self.signals.continues):
-            self._find_plant()
+        self._find_plant()
         estimator.predict(signals)
         signals.screen()
         estimator.correct(signals, self.learning)
@@ -97,14 +94,17 @@ class Controller(Agent):
         self._follow()
 
     def _lose_track(self) -> None:
-        self._running, self._start = False, np.full(self.spec.obs_size, np.nan)
+        self._running, self._start = False, np.full(self.spec.past_size, np.nan)
 
     def _find_plant(self) -> None:
         """Restart from an observation that no transition led to, unless that was just done."""
         signals = self.signals
-        if not self._running and np.array_equal(signals.now, self._start):
+        if self._running and signals.continues:
             return
-        self._running, self._start = False, signals.now.copy()
+        past = signals.now[: self.spec.past_size]
+        if not self._running and np.array_equal(past, self._start):
+            return
+        self._running, self._start = False, past.copy()
         self.estimator.restart(signals)
         self._restart()
 

@@ -1,27 +1,35 @@
-"""The loop over an identified model, and the phases in which it gets one."""
+"""The loop over a belief that holds the bank from the first sample, and any fitted model."""
 
 import logging
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 from gp_agents.controllers.agent import UnsuitablePlant
+from gp_agents.controllers.bank_law import BankLaw
 from gp_agents.controllers.commissioning import Commissioning, toy_model
-from gp_agents.controllers.excitation import HOLDS, Excitation
+from gp_agents.controllers.excitation import HOLDS, RandomLevels, checked_excitation
+from gp_agents.controllers.goal import Goal
 from gp_agents.controllers.loop import Controller, Law, Phase
 from gp_agents.dynamics.nominal import NominalFunction
-from gp_agents.estimation.estimator import Estimator
+from gp_agents.estimation.bank.estimator import ResponseBank
+from gp_agents.estimation.contest import Contest
 from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
 from gp_agents.identification.rows import MAX_CHANNELS
+from gp_agents.scale import scaled
 from gp_agents.storage import Names
 from gp_envs.checks import Array, whole
+from gp_envs.env import spec_of
 
-_DITHER = 0.25  # of half the input's range: enough to identify in closed loop
-# `learn` controls in its second half only if it has the samples for this many first fits.
-_FITS_TO_CLOSE_THE_LOOP = 6
-_LAST_REFIT = 250  # samples; beyond, a refit stalls the loop for longer than it is worth
-_LOG_ROWS_PER_SAMPLE = 4  # room for the rows that gaps and restarts waste
+# `learn` holds each set-point of its own this long, and this far from the middle of the range.
+_TOUR_HOLDS, _TOUR_REACH = (30, 60), 0.6
+_DITHER = 0.3  # of a half-range: enough to identify in closed loop
+# `learn` follows the task in its second half only if it has the samples for this many first fits.
+_FITS_TO_FOLLOW_THE_TASK = 6
+_FAVOUR = 0.2  # nats a sample, for a law that wants its model: errors may be a fifth greater
 
 _logger = logging.getLogger("gp_agents")
 
@@ -29,30 +37,26 @@ _logger = logging.getLogger("gp_agents")
 class ModelController(Controller):
     """A law over a `LoopFilter`, on a model from `model=`, `nominal=` or `learn`.
 
-    With none of those, it excites the plant for some 20 samples, fits, and refits each time its
-    data have doubled, up to 250 samples. Those few steps take as long as `identify` does.
+    With none of those, `BankLaw` starts the loop. A model is fitted to the samples as they grow,
+    and takes over once it predicts about as well as the bank. Those few steps take as long as
+    `identify` does.
 
     Args:
         adapt: Whether the filter goes on learning the model's weights.
-        excitation: The range (low, high) of the excitation. If given, `learn` stays within it.
-        holds: The shortest and longest time, in samples, for which the excitation holds a level.
+        excitation: (low, high). If given, `learn` applies random inputs in this range.
+        holds: The shortest and longest time, in samples, for which it holds one of those.
         kernel: As for `identify`, and so is `nominal`, which sees the spec's lags.
         exact: Fit with `identify_exact`.
+        goal: Given one, the bank pursues it for good, whenever it predicts better than the model.
     """
 
     default_training = 300
+    estimator: Contest
     saved_settings: ClassVar[Names] = (
-        "law",
-        "model",
-        "adapt",
-        "excitation",
-        "holds",
-        "kernel",
-        "nominal",
-        "exact",
-        "rate_limit",
+        *("law", "model", "adapt", "excitation", "holds"),
+        *("kernel", "nominal", "exact", "rate_limit"),
     )
-    saved_state = ("exciter", "commissioning", "until_fit")
+    saved_state = ("bank_law", "commissioning", "model_has_loop")
 
     def __init__(
         self,
@@ -67,27 +71,37 @@ class ModelController(Controller):
         nominal: NominalFunction | None = None,
         exact: bool = False,
         rate_limit: Any = None,
+        goal: Goal | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(env, Estimator(), law, rate_limit=rate_limit, seed=seed)
-        spec = self.spec
+        spec = spec_of(env)
         whole("the number of inputs", spec.n_u, 1, MAX_CHANNELS)
         whole("the number of outputs", spec.n_y, 1, MAX_CHANNELS)
         if not (model is None or isinstance(model, Model)):
             raise TypeError(f"model must come from identify, got {type(model).__name__}")
-        self._exciter = Excitation(spec, excitation, holds)
-        self._exciter.advance(self.rng)
-        self._commissioning = Commissioning(spec, kernel, nominal, exact=exact)
-        self._adapt, self._excitation = adapt, None if excitation is None else self._exciter.ends
-        self._holds, self._kernel, self._nominal, self._exact = holds, kernel, nominal, exact
-        self._rate_limit = self.actuator.rate_limit
+        self._goal = goal or Goal(spec, rate_limit=rate_limit)
+        # Under a rate limit, the bank starts from where the actuator is taken to be.
+        bank = ResponseBank(spec, from_zero=self._goal.limits_rate)
+        contest = Contest(bank, 0.0 if goal else _FAVOUR)
+        super().__init__(spec, contest, law, rate_limit=rate_limit, seed=seed)
+        self._has_goal = goal is not None
+        self._bank_law = BankLaw(self._goal)
+        self._commissioning = Commissioning(spec, kernel, nominal, exact=exact, eager=not goal)
+        self._adapt, self._excitation = adapt, checked_excitation(excitation, spec)
+        self._holds = tuple(whole("a hold", hold, 1, 10**6) for hold in holds)
+        self._kernel, self._nominal, self._exact = kernel, nominal, exact
+        self._rate_limit, self._model_has_loop = self.actuator.rate_limit, False
         self.model: Model | None = None
-        self.phase, self._until_fit = Phase.EXCITING, self._commissioning.least_samples
         if model is None:
             self._commissioning.check()
-        if model := model or self._commissioning.prior():
-            self._adopt(model, may_refuse=not self._restoring)
-            self.phase = Phase.CONTROLLING
+        if given := model or self._commissioning.prior():
+            self._adopt(given, may_refuse=not self._restoring)
+            if not self._restoring:
+                self._rely_on_model()
+        elif goal:
+            blank = self._commissioning.blank().filter_for(spec, learns=True)
+            self.law.prepare(blank, may_refuse=False)
+            contest.enter(blank, leads=False, proven=False)
         self._loaded()
 
     @property
@@ -95,78 +109,67 @@ class ModelController(Controller):
         """The model's, in physical units; none until there is a model."""
         return self.model.hyperparameters if self.model else {}
 
-    def learn(self, env: Any, steps: int) -> None:
-        """Take exactly `steps` samples, and fit the model to these and any taken before.
-
-        The first half excites the plant. The second controls it along the environment's
-        reference, with a dither, so that the data lie where the loop will run.
-        """
-        self._check_training(env, steps)
-        enough = steps >= _FITS_TO_CLOSE_THE_LOOP * self._commissioning.least_samples
-        closed = steps // 2 if enough and self._excitation is None else 0
-        self._train(env, steps - closed, lambda: self._exciter.advance(self.rng))
-        if closed:
-            self._train(
-                env, closed, lambda: self._decide() + _DITHER * self._exciter.advance(self.rng)
-            )
-
-    def _train(self, env: Any, steps: int, decide: Callable[[], Array]) -> None:
-        self.phase, rows = Phase.TRAINING, []
-        try:
-            for transition in self._transitions(env, steps, decide):
-                self.observe(*transition)
-                rows += self.signals.log_rows()
-            self._commissioning.add(rows)
-            self._fit(may_refuse=True)
-        finally:
-            self.phase = Phase.CONTROLLING if self.model else Phase.EXCITING
+    # Running
 
     def _decide(self) -> Array:
-        return super()._decide() if self.model else self._exciter.level
+        self._find_plant()
+        contest = self.estimator
+        if self._model_has_loop:
+            return self.law.decide(contest.filter, self.signals, self.actuator)
+        assert contest.bank
+        wanted = self._bank_law.decide(contest.bank, self.signals, self.actuator)
+        if self.phase is not Phase.TRAINING:
+            self.phase = Phase.PROBING if self._bank_law.probing else Phase.CONTROLLING
+        return wanted
+
+    def _in_charge(self) -> tuple[Any, Any]:
+        """A law, and the belief that it acts on."""
+        if self._model_has_loop:
+            return self.law, self.estimator.filter
+        return self._bank_law, self.estimator.bank
 
     def _restart(self) -> None:
-        if isinstance(self.estimator, LoopFilter):
-            self.actuator.assume(self.estimator.last_input)
-            super()._restart()
+        self._model_has_loop = self.estimator.model_leads
+        if self.phase is Phase.PROBING:
+            self.phase = Phase.CONTROLLING
+        law, belief = self._in_charge()
+        self.actuator.assume(belief.last_input)
+        law.restart(belief)
 
     def _follow(self) -> None:
-        if self.model:
-            super()._follow()
-        if self.phase in (Phase.EXCITING, Phase.REFINING) and self.learning:
-            self._commission()
+        law, belief = self._in_charge()
+        law.follow(belief, self.signals)
+        if self._commissioning.running and self.learning and self.phase is not Phase.TRAINING:
+            self._commissioning.add(self.signals.log_rows())
+            if self._commissioning.is_due(self.estimator):
+                self._refit()
+        if self.model is None and self.estimator.has_lost:  # the blank one, which only costs time
+            self.estimator.filter = None
+        if self._model_has_loop != self.estimator.model_leads:
+            self._restart()
+            if not self._model_has_loop:
+                self._commissioning.resume()
 
-    def _commission(self) -> None:
-        """Log the sample, and fit if it is time to."""
-        commissioning = self._commissioning
-        self._exciter.advance(self.rng)
-        commissioning.add(self.signals.log_rows())
-        commissioning.log = commissioning.log[
-            -_LOG_ROWS_PER_SAMPLE * (_LAST_REFIT + self.spec.delay) :
-        ]
-        self._until_fit -= 1
-        if self._until_fit <= 0:
-            self._fit(may_refuse=False)
-            if self.model:
-                self.phase = (
-                    Phase.REFINING if 2 * self._until_fit <= _LAST_REFIT else Phase.CONTROLLING
-                )
+    # Coming by a model
 
-    def _fit(self, may_refuse: bool) -> None:
-        """Adopt a model of the log. If that fails, all stays as it was until the next try."""
-        usable, least = self._commissioning.usable_samples(), self._commissioning.least_samples
-        if usable < least:
-            self._until_fit = least - usable
-            return
+    def _refit(self) -> None:
+        if model := self._fit(may_refuse=False):
+            model.replay(self._commissioning.last_run())
+            self.estimator.challenge(model)
+            self._restart()
+
+    def _fit(self, may_refuse: bool) -> LoopFilter | None:
+        """Adopt a model of the log. If that fails, all stays as it was."""
+        if not self._commissioning.can_fit():
+            return None
         try:
-            self._adopt(self._commissioning.fit(), may_refuse)
+            self._adopt(self._commissioning.fit(self.estimator), may_refuse)
         except UnsuitablePlant:
             raise
         except (ValueError, ArithmeticError) as error:
-            kept = "keeps its model" if self.model else "goes on exciting the plant"
-            _logger.warning(
-                "%s could not fit %d samples, and %s: %s", type(self).__name__, usable, kept, error
-            )
-        self._until_fit = usable if self.model else least
+            _logger.warning("%s goes on without a new fit: %s", type(self).__name__, error)
+            return None
+        return self.estimator.filter
 
     def _adopt(self, model: Model, may_refuse: bool) -> None:
         if model.delay < self.spec.delay:
@@ -176,17 +179,83 @@ class ModelController(Controller):
             )
         estimator = model.filter_for(self.spec, learns=self._adapt)
         self.law.prepare(estimator, may_refuse)
-        self.model, self.estimator = model, estimator
+        estimator.lay_out()
+        self.model, self.estimator.filter = model, estimator
+
+    def _rely_on_model(self) -> None:
+        """Fit no more."""
+        contest, self._commissioning.running = self.estimator, False
+        assert contest.filter
+        if not (self._has_goal and self._adapt):
+            contest.bank = None
+        contest.rely_on(contest.filter)
+        self._model_has_loop = contest.model_leads
         self._lose_track()
 
+    def learn(self, env: Any, steps: int) -> None:
+        """Take exactly `steps` samples, and fit the model to these and any taken before.
+
+        The first half tours the plant. The second follows the environment's set-points with a
+        dither, so that the data lie where the loop will run.
+        """
+        self._check_training(env, steps)
+        spec, limited = self.spec, self._goal.limits is not None
+        ends = np.outer([-1.0, 1.0], np.ones(spec.n_u))
+        if self._excitation is not None:
+            ends = np.clip(scaled(self._excitation, spec.u_scale), -1, 1)
+        inputs = RandomLevels(ends, self.rng, self._holds)
+        if self._excitation is not None and not limited:
+            self._train(env, steps, inputs.advance)
+            return
+        tour = RandomLevels.within(np.full(spec.n_tracked, _TOUR_REACH), self.rng, _TOUR_HOLDS)
+        dither = RandomLevels.within(
+            np.full(spec.n_tracked if limited else spec.n_u, _DITHER), self.rng
+        )
+
+        def follow() -> Array:
+            if not limited:
+                return self._decide() + dither.advance()
+            self.signals.references()[:] += dither.advance()  # where the law can keep the limits
+            return np.clip(self._decide(), *ends)
+
+        def explore() -> Array:
+            if not self._has_goal:  # a law that stays where it was trained needs the whole range
+                return inputs.advance()
+            self.signals.references()[:] = tour.advance()
+            return follow()
+
+        enough = steps >= _FITS_TO_FOLLOW_THE_TASK * self._commissioning.least_samples
+        following = steps // 2 if enough else 0
+        self._train(env, steps - following, explore)
+        if following:
+            self._train(env, following, follow)
+
+    def _train(self, env: Any, steps: int, decide: Callable[[], Array]) -> None:
+        self.phase, rows = Phase.TRAINING, []
+        try:
+            for transition in self._transitions(env, steps, decide):
+                self.observe(*transition)
+                rows += self.signals.log_rows()
+            self._commissioning.add(rows)
+            if self._fit(may_refuse=True):
+                self._rely_on_model()
+        finally:
+            self.phase = Phase.CONTROLLING
+
+    # Compiling
+
     def _loaded(self) -> None:
-        fits_later = self.phase in (Phase.EXCITING, Phase.REFINING)
-        if fits_later and not self._restoring:
+        if self._commissioning.running and not self._restoring:
             toy_model()
-        self._compile((type(self.law), self.model and type(self.model.dynamics)))
+        kinds = type(self.law), self.model and type(self.model.dynamics), bool(self.estimator.bank)
+        self._compile(kinds)
 
     def _rehearse(self) -> None:
         if self.model is None:
             self._adopt(self._commissioning.stand_in(), may_refuse=False)
-        self.phase = Phase.CONTROLLING
-        super()._rehearse()
+        assert self.estimator.filter
+        self._commissioning.running, self.learning = False, True
+        for leads in (False, True) if self.estimator.bank else (True,):
+            self.estimator.enter(self.estimator.filter, leads=leads, proven=True)
+            self._lose_track()
+            super()._rehearse()

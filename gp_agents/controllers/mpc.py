@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gp_agents.controllers.actuator import checked_rate
+from gp_agents.controllers.goal import CONFIDENCE, MOVE_WEIGHT, Goal, MPCDecision, checked_limits
 from gp_agents.controllers.model_based import ModelController
-from gp_agents.controllers.mpc_law import MPCLaw, checked_limits
+from gp_agents.controllers.mpc_law import MPCLaw
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
@@ -47,10 +47,10 @@ class GPMPC(ModelController):
         model: Model | None = None,
         horizon: int | None = None,
         y_limits: Any = None,
-        confidence: float = 0.95,
+        confidence: float = CONFIDENCE,
         rate_limit: Any = None,
         q: float = 0.0,
-        move_weight: float = 0.01,
+        move_weight: float = MOVE_WEIGHT,
         adapt: bool = True,
         excitation: Any = None,
         kernel: KernelChoice = DEFAULT_KERNEL,
@@ -60,23 +60,29 @@ class GPMPC(ModelController):
         spec = spec_of(env)
         self._horizon, self._y_limits = horizon, checked_limits(y_limits, spec.n_y)
         self._confidence, self._q, self._move_weight = confidence, q, move_weight
-        law = MPCLaw(
+        goal = Goal(
             spec,
             horizon=horizon,
             y_limits=self._y_limits,
             confidence=confidence,
-            rate_limit=checked_rate(rate_limit, spec.n_u),
+            rate_limit=rate_limit,
             q=q,
             move_weight=move_weight,
         )
         super().__init__(
             spec,
-            law,
+            MPCLaw(goal),
             model=model,
             adapt=adapt,
             excitation=excitation,
             kernel=kernel,
             nominal=nominal,
             rate_limit=rate_limit,
+            goal=goal,
             seed=seed,
         )
+
+    @property
+    def decision(self) -> MPCDecision | None:
+        """The last plan; None before the first of an episode."""
+        return self._in_charge()[0].decision

@@ -138,10 +138,6 @@ class Dynamics(Storable, ABC):
         """A copy that `grow` may change, and the posterior over its weights."""
         return self, weights, cov
 
-    def snapshot(self) -> Self:
-        """A copy that `grow` leaves alone."""
-        return self
-
     def grow(self, equations: Any, x: Array, u: Array, posterior: Any, noise: Array) -> bool:
         """Make room among the weights to learn about this state and input. True if it did.
 

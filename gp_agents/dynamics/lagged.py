@@ -239,8 +239,5 @@ class LaggedGP(Dynamics):
         prior = np.append(np.zeros(self.n_x + self.n_y), self.prior_variance)
         return prior, np.zeros(self.gp.slots), np.zeros(1, np.int64)
 
-    def snapshot(self) -> Self:
-        return self.copied(gp=self.gp.resized(self.gp.slots))
-
     def grow(self, equations: Any, x: Array, u: Array, posterior: Any, noise: Array) -> bool:
         return self.gp.slots > 0 and _grow(equations, x, u, posterior, noise, self._room)

@@ -1,8 +1,12 @@
 """What the controller's loop asks of a belief."""
 
+import numpy as np
+
 from gp_agents.estimation.screening import UNMODELLED
 from gp_agents.estimation.signals import Signals
 from gp_agents.storage import Storable
+
+NO_DOUBT = np.zeros((0, 0, 0, 0))  # that of a forecast which a planner is to take as certain
 
 
 class Estimator(Storable):

@@ -118,16 +118,16 @@ def run(belief: Belief, inputs: Array, readings: Array, expected: Records) -> No
 
 
 @in_place
-def correct_live(belief: Belief, readings: Array, expected: Records, surprise: Array) -> None:
-    """Correct the last step of a running loop, in which a load may jump."""
-    entry, jump = belief.system.entry, belief.room[0]
+def correct_live(belief: Belief, readings: Array, expected: Records, surprise: Array) -> bool:
+    """Correct the last step of a running loop. True if it seems that a load has jumped."""
+    entry, jump, jumped = belief.system.entry, belief.room[0], False
     n_x, n_y = entry.shape
     for j in range(n_y):
         error = readings[j] - expected[j].mean
         if not isnan(error):
             surprise[j] = change.surprise_after(surprise[j], error * error / expected[j].variance)
         if surprise[j] > change.ALARM:  # allow for a jump of this error's size, one sample ago
-            surprise[j] = 0.0
+            surprise[j], jumped = 0.0, True
             clear(jump)
             copy(entry[:, j], jump)
             jump[n_x + j] = 1.0
@@ -137,3 +137,4 @@ def correct_live(belief: Belief, readings: Array, expected: Records, surprise: A
     _correct(belief, readings)
     if len(belief.mean) > n_x + n_y:
         belief.system.equations.load(belief.mean[n_x + n_y :])
+    return jumped

@@ -1,25 +1,28 @@
 """A model's filter inside a running loop: the belief behind IMC and MPC."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gp_agents.arrays import Records, slopes_of
+from gp_agents.arrays import NUDGE, Records
 from gp_agents.dynamics import analysis
 from gp_agents.dynamics.interface import Dynamics
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.estimation import kalman
-from gp_agents.estimation.estimator import Estimator
+from gp_agents.estimation.estimator import NO_DOUBT, Estimator
 from gp_agents.estimation.filter import Filter
+from gp_agents.estimation.screening import EXPECTATION
 from gp_agents.estimation.signals import Signals
 from gp_agents.scale import scaled
 from gp_envs.checks import Array
 from gp_envs.spec import LoopSpec
 
 _SETTLING = 30.0  # samples in which the load takes up a small disturbance, at the slowest
-_HOLDING_ITERATIONS, _HOLDING_TOLERANCE = 4, 1e-3  # of Newton's method; it only starts a filter
+_REPLAYED = 30  # samples: enough to find the state and the load
+_SAME_SLOPE = 1e-6  # above the error of a numerical derivative
+_HOLDING_ITERATIONS, _HOLDING_TOLERANCE = 4, 0.1  # a step this small leaves an error of its square
+_NO_GAIN = 1e-10  # leaves an input that has no effect where it is
 
 
 class LoopFilter(Filter, Estimator):
@@ -33,6 +36,7 @@ class LoopFilter(Filter, Estimator):
         pending: The inputs that were sent and do not act yet, oldest first.
         acting: The input that drove the last step, as a row.
         last_input: The last one that was sent.
+        alarmed: Whether the last sample made it allow for a jump of the load.
     """
 
     saved_state = ("pending", "last_input", "surprise")
@@ -65,11 +69,31 @@ class LoopFilter(Filter, Estimator):
         self._noise = (sensors["process"] + sensors["noise"]) / given.system.y_scale[1] ** 2
         self.pending, self.acting = np.zeros((self.delay, spec.n_u)), np.zeros((1, spec.n_u))
         self.last_input, self._surprise = np.zeros(spec.n_u), np.zeros(spec.n_y)
-        self._no_readings = np.zeros((0, spec.n_y))
+        self._expected = np.zeros((1, spec.n_y), EXPECTATION)
+        self._no_readings, self.alarmed = np.zeros((0, spec.n_y)), False
+
+    @cached_property
+    def expected(self) -> Records:
+        """The last prediction."""
+        return self._expected[0]
+
+    @property
+    def noise(self) -> Array:
+        """Each output's variance, from the process and the sensor."""
+        return self.sensors["process"] + self.sensors["noise"]
+
+    @property
+    def is_linear(self) -> bool:
+        slopes = self.trained.by_state, self.trained.by_input, self.trained.y_by_state
+        return all(np.allclose(each, each[0], atol=_SAME_SLOPE) for each in slopes)
 
     def restart(self, signals: Signals) -> None:
         """What the observation does not show is taken to have been at rest."""
-        (y, u), (y_lags, u_lags, delay) = signals.history(), self.dynamics.lags
+        self._start_from(*signals.history())
+
+    def _start_from(self, y: Array, u: Array) -> None:
+        """From past outputs and inputs, newest first."""
+        y_lags, u_lags, delay = self.dynamics.lags
         y = y[np.minimum(np.arange(y_lags), len(y) - 1)]
         u = u if len(u) else self._holding_input(y)[None]
         u = u[np.clip(np.arange(-1, delay + u_lags), 0, len(u) - 1)]  # from a stand-in for u[k]
@@ -78,52 +102,85 @@ class LoopFilter(Filter, Estimator):
         self._surprise[:] = 0.0
 
     def _holding_input(self, y: Array) -> Array:
-        """The input that best keeps the outputs where they are."""
-
-        def next_outputs(u: Array) -> Array:
-            regressors = np.concatenate([y.ravel(), *[u] * (self.dynamics.lags.u_lags + 1)])
-            states, inputs = self.simulator.points(regressors[None])
-            return self.simulator.outputs(states[0], self.load, inputs, 1)[0]
-
-        u = np.zeros(len(self.last_input))
+        """The input that best keeps the outputs where they are, by Gauss-Newton."""
+        n_u, held = len(self.last_input), self.dynamics.lags.u_lags + 1
+        u, nudges = np.zeros(n_u), NUDGE * np.eye(n_u + 1, n_u, k=-1)
+        outputs, run = np.tile(y.ravel(), (n_u + 1, 1)), self.simulator.outputs
         for _ in range(_HOLDING_ITERATIONS):
-            gain, gap = slopes_of(next_outputs, u, np.ones(len(u))), y[0] - next_outputs(u)
-            if not np.isfinite(gain.sum() + gap.sum()):
+            states, inputs = self.simulator.points(np.hstack([outputs, *[u + nudges] * held]))
+            reached = np.vstack([run(states[i], self.load, inputs[i:], 1) for i in range(n_u + 1)])
+            gain, gap = (reached[1:] - reached[0]) / NUDGE, y[0] - reached[0]
+            if not np.isfinite(reached).all():
                 break
-            before, u = u, np.clip(u + np.linalg.lstsq(gain, gap)[0], -1, 1)
+            step = np.linalg.solve(gain @ gain.T + _NO_GAIN * np.eye(n_u), gain @ gap)
+            before, u = u, (u + step).clip(-1, 1)
             if abs(u - before).max() < _HOLDING_TOLERANCE:
                 break
         return u
 
+    def _send(self, u: Array) -> None:
+        self.last_input = u.copy()
+        self.acting = self.last_input[None]
+        if self.delay:
+            timeline = np.concatenate([self.pending, self.acting])
+            self.acting, self.pending = timeline[:1], timeline[1:]
+
+    def replay(self, rows: Array) -> None:
+        """Take up the plant at the end of a run, given as rows [u[k-1], y[k]]."""
+        u, y = np.split(rows[-_REPLAYED - self.delay :], [len(self.last_input)], axis=1)
+        first = min(self.delay + self.dynamics.lags.history, len(u) - 1)
+        known = np.where(np.isnan(y), np.nanmean(y, axis=0), y)
+        self._start_from(known[first::-1], u[first::-1])
+        for inputs, outputs in zip(u[first + 1 :], y[first + 1 :], strict=True):
+            self._send(inputs)
+            self._hold_weights()
+            self.run(self.acting, outputs[None].copy())
+        self.simulator.load(self.weights)
+
+    def example_run(self) -> tuple[Array, Array]:
+        """Inputs that step about the trained region from rest, and the outputs after each."""
+        states, inputs = self.simulator.points(self.anchors)
+        settling = int(np.clip(analysis.time_constant(self.slowest_pole), 5, 40)) + self.delay
+        rng, middle, n_u = np.random.default_rng(0), inputs.mean(axis=0), inputs.shape[1]
+        holds = np.tile([2 * settling, settling // 2, settling, 2], n_u + 1)
+        u = np.repeat(
+            rng.uniform(inputs.min(axis=0), inputs.max(axis=0), (len(holds), n_u)), holds, axis=0
+        )
+        u = np.vstack([np.tile(middle, (self.delay + 1, 1)), u])
+        x, no_load = states.mean(axis=0), self.simulator.no_load
+        self.simulator.outputs(x, no_load, u[:1], 5 * settling)
+        acting = np.vstack([u[: self.delay], u[: len(u) - self.delay]])
+        return u, self.simulator.outputs(x, no_load, acting, len(u))
+
     def predict(self, signals: Signals) -> None:
-        timeline = np.concatenate([self.pending, signals.applied[None]])
-        self.acting, self.pending, self.last_input = timeline[:1], timeline[1:], timeline[-1]
+        self._send(signals.applied)
         if self.learns:
             system = self.simulator.system
             own_input = scaled(self.acting[0], system.u_scale)
-            if self.dynamics.grow(
-                system.equations, self.state, own_input, (self.mean, self.cov), self._noise
-            ):
-                vars(self).pop("_dynamics_now", None)
-        kalman.run(self._belief, self.acting, self._no_readings, signals.expected[None])
+            posterior = self.mean, self.cov
+            self.dynamics.grow(system.equations, self.state, own_input, posterior, self._noise)
+        kalman.run(self._belief, self.acting, self._no_readings, self._expected)
+        signals.expect(self._expected)
 
     def correct(self, signals: Signals, learn: bool) -> None:
-        if not learn:  # without their correlations, the weights stay put
-            first = self._first_weight
-            self.cov[:first, first:] = self.cov[first:, :first] = 0.0
-        kalman.correct_live(self._belief, signals.measured, signals.expected, self._surprise)
+        if self.learns and (signals.suspect or not learn):
+            self._hold_weights()
+        readings = signals.measured, self.expected
+        self.alarmed = kalman.correct_live(self._belief, *readings, self._surprise)
 
-    def forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Array | None]:
+    def _hold_weights(self) -> None:
+        """Without their correlations, the weights stay put."""
+        first = self._first_weight
+        self.cov[:first, first:] = self.cov[first:, :first] = 0.0
+
+    def forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Any, Array]:
         """Outputs from when the plan first acts, and if wanted their derivatives by it."""
         delay, inputs = self.delay, np.concatenate([self.pending, plan]) if self.delay else plan
+        run = self.state.copy(), self.load, inputs, delay + steps
         if not derivatives:
-            return self.simulator.outputs(self.state.copy(), self.load, inputs, delay + steps)[
-                delay:
-            ], None
-        y, slopes = self.simulator.by_inputs(
-            self.state.copy(), self.load, inputs, delay + steps, delay
-        )
-        return y[delay:], slopes[delay:]
+            return self.simulator.outputs(*run)[delay:], None, NO_DOUBT
+        y, slopes = self.simulator.by_inputs(*run, delay)
+        return y[delay:], slopes[delay:], NO_DOUBT
 
     def spread(self, plan: Array) -> Array:
         """The variance of those outputs, to first order in noise, state and weights."""
@@ -134,17 +191,9 @@ class LoopFilter(Filter, Estimator):
             self.mean[:], self.cov[:], self.y[:] = kept
         return expected["variance"][self.delay :]
 
-    def later_spread(self, plan: Array) -> Callable[[], Array]:
-        """`spread` as it would be now, to be worked out only if someone asks. A copy costs less."""
-        belief = {"mean": self.mean.copy(), "cov": self.cov.copy(), "pending": self.pending}
-        return partial(self._spread_then, plan, dynamics=self._dynamics_now, **belief)
-
-    def _spread_then(self, plan: Array, **then: Any) -> Array:
-        return self.copied(**then).spread(plan)
-
-    @cached_property
-    def _dynamics_now(self) -> Dynamics:
-        return self.dynamics.snapshot()
+    def lay_out(self) -> None:
+        """Make the compiled forms now, so that the first step need not."""
+        self.spread(self.acting)
 
     def step_responses(self, steps: int, points: int = 8) -> Array:
         """The median size (steps, outputs, inputs) of the response to each input's small step."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from gp_agents.arrays import Records, clipped, record_type
 from gp_agents.bundle import Bundle
+from gp_agents.estimation import screening
 from gp_agents.estimation.screening import EXPECTATION, is_bad
 from gp_agents.scale import scaled
 from gp_agents.storage import Storable
@@ -16,7 +17,8 @@ from gp_envs.jit import in_place, inner
 from gp_envs.spec import DIVERGED, LoopSpec
 
 # Each output in the observation that ended the last transition: as it came, and as it was taken.
-TRACK = record_type("raw", "clean", "calm")
+TRACK = record_type("raw", "clean", *screening.RECORD)
+_ABSURD_START = 2 * screening.ABSURD  # half-ranges from the middle
 
 
 class _Buffers(Bundle):
@@ -66,15 +68,18 @@ def _read(buffers: _Buffers, transition: bool) -> tuple[bool, bool, bool]:
         continues &= obs[i] == tracks[i].raw or (isnan(obs[i]) and isnan(tracks[i].raw))
     for i in range(len(obs)):
         now[i] = _scaled_entry(obs, buffers.obs_scale, i)
-        if i < len(tracks) and (isnan(now[i]) or (continues and now[i] != tracks[i].clean)):
-            now[i], patched = tracks[i].clean, True
+        if i < len(tracks):
+            # With no prediction to judge it by, only an absurd output is doubted.
+            good = now[i] == tracks[i].clean if continues else abs(now[i]) < _ABSURD_START
+            if not good:
+                now[i], patched = tracks[i].clean, True
     return valid, continues, patched
 
 
 @in_place
-def _screen(buffers: _Buffers) -> bool:
+def _screen(buffers: _Buffers) -> tuple[bool, bool]:
     tracks, expected, measured = buffers.tracks, buffers.expected, buffers.measured
-    n_y, trusted = len(measured), True
+    n_y, trusted, suspect = len(measured), True, False
     for j in range(n_y):
         if not abs(expected[j].mean) < DIVERGED:  # a model that has blown up expects nothing
             expected[j].mean = buffers.now[j]
@@ -82,11 +87,12 @@ def _screen(buffers: _Buffers) -> bool:
         bad = is_bad(reading, expected[j], tracks[j])
         measured[j], tracks[j].clean = (np.nan, expected[j].mean) if bad else (reading, reading)
         trusted &= not bad
+        suspect |= screening.is_suspect(tracks[j])
     for i in range(len(tracks)):
         tracks[i].raw = buffers.next_obs[i]
         if i >= n_y:
             tracks[i].clean = buffers.now[i - n_y]
-    return trusted
+    return trusted, suspect
 
 
 class Signals(Storable):
@@ -101,6 +107,7 @@ class Signals(Storable):
         expected: Mean and variance of its outputs, which an estimator writes before `screen`.
         measured: Those outputs, NaN where not trusted, which `screen` writes.
         trusted: Whether all of them are.
+        suspect: Whether any was wild, or stands so still that its sensor may have frozen.
     """
 
     saved_state = ("tracks",)
@@ -111,11 +118,12 @@ class Signals(Storable):
         self.action, self.applied = np.zeros(spec.n_u), np.zeros(spec.n_u)
         self.expected, self.measured = np.zeros(spec.n_y, EXPECTATION), np.zeros(spec.n_y)
         self._tracks = np.zeros(spec.y_lags * spec.n_y, TRACK)
-        self.continues = self.patched = self.trusted = False
+        self.continues = self.patched = self.trusted = self.suspect = False
         self.reset()
 
     def reset(self) -> None:
-        self._tracks[:] = np.inf, 0.0, 0.0
+        self._tracks[:] = 0.0
+        self._tracks["raw"] = np.inf
 
     @cached_property
     def _buffers(self) -> _Buffers:
@@ -139,9 +147,17 @@ class Signals(Storable):
                 f"got {action}, {obs} and {next_obs}"
             )
 
+    @cached_property
+    def _expected_bytes(self) -> memoryview:
+        return self.expected.view(np.uint8).data
+
+    def expect(self, records: Records) -> None:
+        """Write `expected`. NumPy takes ten times as long to assign records as to copy bytes."""
+        self._expected_bytes[:] = records.tobytes()
+
     def screen(self) -> None:
         """End the transition: judge its outputs against `expected`."""
-        self.trusted = _screen(self._buffers)
+        self.trusted, self.suspect = _screen(self._buffers)
 
     def history(self) -> tuple[Array, Array]:
         """The past outputs and the past inputs in `now`, a row a sample, newest first."""
@@ -150,12 +166,15 @@ class Signals(Storable):
 
     def references(self, delay: int = 0) -> Array:
         """The references that an input can affect, a row a sample. The last is meant to be held."""
-        rows = self.now[self.spec.past_size :].reshape(self.spec.preview, -1)
-        return rows[min(delay, len(rows) - 1) :]
+        return self._references[min(delay, self.spec.preview - 1) :] if delay else self._references
+
+    @cached_property
+    def _references(self) -> Array:
+        return self.now[self.spec.past_size :].reshape(self.spec.preview, -1)
 
     def log_rows(self) -> list[Array]:
         """Rows [u[k-1], y[k]] for the screened transition. A new run starts with a row of NaN."""
-        rows = [np.append(self.applied, self.measured)]
+        rows = [np.concatenate([self.applied, self.measured])]
         if not self.continues:
             first = np.append(self.applied, self.now[: len(self.measured)])
             rows = [np.full_like(first, np.nan), *([] if self.patched else [first]), *rows]

@@ -50,8 +50,8 @@ _LEAST_NOVELTY = 1e-4  # that earns a centre: the basis then misses under 1% of 
 _MEMORY = 0.99  # of evidence and noise estimates: some 100 samples, so that both can change
 _LEAST_EVIDENCE = -30.0  # below the best member's, so that any member can come back
 _TAIL_DEGREES = 10.0  # evidence is Student's t, so that one freak sample cannot decide
-_GREATEST_NOISE_SCORE = 9.0  # nor can an error beyond three deviations inflate the noise
 _ROUNDING = 1e-11  # of the prior variance: outweighs rounding error, however far out x lies
+_ATTAINABLE = 0.002**2  # the variance of a model's errors in a region that is new to it, at best
 _LEAST_DRIFT = 1e-13  # keeps the covariance positive over a long noise-free hold
 
 LEDGER = record_type(
@@ -121,16 +121,16 @@ def _judge(ledger: Records, u: float, y: float) -> bool:
     fit = -log(variance) / 2 - (_TAIL_DEGREES + 1) / 2 * log(1 + score / _TAIL_DEGREES)
     ledger.evidence = _MEMORY * ledger.evidence + fit
 
-    # Recursive maximum likelihood: a sample counts as far as noise explains its variance.
-    share = ledger.noise / variance
-    ledger.noise_count = 1 + _MEMORY * (ledger.noise_count - 1) + share * share
-    step = share * (min(score, _GREATEST_NOISE_SCORE) - 1) / (ledger.noise_count + 1)
-    ledger.noise = clipped(ledger.noise * (1 + step), ledger.least_noise, 1.0)
+    record = ledger.noise, ledger.noise_count
+    noise, ledger.noise_count = change.noise_after(*record, variance, score, _MEMORY)
+    ledger.noise = clipped(noise, ledger.least_noise, 1.0)
 
     ledger.surprise = change.surprise_after(ledger.surprise, score)
     surprise = np.inf if change.runs_away(score, y) else ledger.surprise
     if surprise <= ledger.alarm:
         return False
+    if ledger.noise < _ATTAINABLE:  # true only of a hold: kept, it would raise alarms for ever
+        ledger.noise = affine.UNKNOWN_NOISE
     ledger.surprise = 0.0
     return True
 

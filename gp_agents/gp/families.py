@@ -120,6 +120,21 @@ def checked_choice(choice: Any) -> KernelChoice:
     return choice
 
 
+def with_parts(choice: KernelChoice, first: Any) -> KernelChoice:
+    """A family's kernel, plus a kernel of it on the `first` columns alone, and one on the rest.
+
+    Where the effects of the two groups add up, each is then learnt from all the samples.
+    """
+    if isinstance(choice, Kernel):
+        return choice
+    make = _NAMED[choice] if isinstance(choice, str) else choice
+    return lambda lengths: (
+        make(lengths)
+        + make(np.where(first, lengths, np.inf))
+        + make(np.where(first, np.inf, lengths))
+    )
+
+
 def scaled_kernel(
     choice: KernelChoice, x_scale: Array, y_half: float, length: float, variance: float = 1.0
 ) -> Kernel:

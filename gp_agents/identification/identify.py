@@ -31,6 +31,7 @@ MAX_EXACT_ROWS = 2000
 _EXACT_SLOTS, _EXACT_NOVELTY = 300, 1e-10
 _EXACT_FIRST_NOISE, _EXACT_RESTARTS = 1e-2, 2  # the likelihood often has a second, noisy optimum
 _NO_LINEAR_PART = 1e-30  # a prior variance that pins offsets and slopes at zero
+_SENSOR_PRICE = 10.0  # in twice the log likelihood: the noise was in the process until now
 _ROUNDS_FROM_A_GUESS = 5  # the errors' variance falls a long way from that of a user's first guess
 
 
@@ -95,6 +96,20 @@ def identify_arx(
     linear = Candidate.linear(data, rows)
     fit = lagged_models.fit_one_step(linear.model, rows, rows.all, linear.variance)
     return _model(data, rows, fit, sensors_with(linear.variance), "linear ARX")
+
+
+@one_thread
+def identify_one_step(
+    u: Any, y: Any, lags: Lags, *, kernel: KernelChoice = DEFAULT_KERNEL, **options: Any
+) -> Model:
+    """Just the GP of greatest one-step likelihood: quick, and right if noise drives the plant."""
+    data = Dataset(u, y, **options)
+    rows = data.rows(lags)
+    candidate = Candidate.linear(data, rows).with_likeliest_kernel(rows, kernel)
+    fit = lagged_models.fit_one_step(candidate.model, rows, rows.all, candidate.variance)
+    return _model(
+        data, rows, fit, estimate_noise(fit, data, rows, _SENSOR_PRICE), candidate.describe()
+    )
 
 
 @one_thread

@@ -23,6 +23,7 @@ from gp_envs.checks import Array
 _LINEAR_VARIANCE = 10.0  # of scaled offsets and slopes: wide enough to be no constraint
 _SLOTS, _FEWEST_SLOTS = 48, 16  # an output; past two outputs they share, to bound a step's cost
 _NOVELTY = 1e-6  # a basis that misses less is exact to a thousandth of a deviation
+_NOISE_SHARE = 0.01  # of the noise: a basis that misses less is as good as exact
 _CANDIDATES = 1000  # rows among which centres are chosen
 _KERNEL_POINTS, _KERNEL_ITERATIONS = 250, 30  # bound the time of a search for a kernel
 # A search starts with this length, and with this share of what a linear fit misses taken as noise.
@@ -115,7 +116,9 @@ def with_likeliest_kernels(
     outputs = zip(starts, _FIRST_NOISE_SHARE * missed, rows.unknown[chosen].T, strict=True)
     found = [_likeliest(start, noise, mixed, y) for start, noise, y in outputs]
     kernels, noises = zip(*found, strict=True)
-    return with_curves(model, kernels, rows.x), np.maximum(noises, LEAST_RESIDUAL)
+    unseen = min(_NOISE_SHARE * noise / kernel.typical_variance for kernel, noise in found)
+    novelty = np.clip(unseen, _NOVELTY, _NOISE_SHARE)
+    return with_curves(model, kernels, rows.x, novelty=novelty), np.maximum(noises, LEAST_RESIDUAL)
 
 
 def _likeliest(start: Kernel, noise: float, x: Array, y: Array) -> tuple[Kernel, float]:

@@ -35,8 +35,11 @@ def filtered(fit: Fit, data: Dataset, rows: Rows, sensors: Records) -> tuple[Arr
     return rows.y - expected["mean"], expected["variance"]
 
 
-def estimate_noise(fit: Fit, data: Dataset, rows: Rows) -> Records:
-    """The likeliest ratios on a grid, scaled so that the 95% band holds."""
+def estimate_noise(fit: Fit, data: Dataset, rows: Rows, sensor_price: float = 0.0) -> Records:
+    """The likeliest ratios on a grid, scaled so that the 95% band holds.
+
+    Those that put most of the noise in the sensor must be likelier by `sensor_price`.
+    """
     least, best = np.full(data.n_y, np.inf), sensors_for(data, (1, 1, 1), fit.variance)
     for (process, sensor), drift in product(_PROCESS_AND_SENSOR, _DRIFTS):
         shares = process, sensor, drift
@@ -44,6 +47,7 @@ def estimate_noise(fit: Fit, data: Dataset, rows: Rows) -> Records:
         scores = errors**2 / variances
         scale = scores.mean(axis=0) + LEAST_NOISE
         misfit = len(scores) * np.log(variances * scale).mean(axis=0) + _DRIFT_PRICE * (drift > 0)
+        misfit += sensor_price * (sensor > process)
         scale = np.maximum(scale, np.quantile(scores, COVERAGE, axis=0) / BAND**2)
         better = misfit < least
         least[better] = misfit[better]

@@ -86,7 +86,9 @@ class Selection:
         data, kernel = self._data, self._kernel
         linear = self._trials(candidate._replace(free_run=True) for candidate in linear)
         learnt = self._trials(c.with_likeliest_kernel(self._rows_of(c), kernel) for c in linear)
-        self._trials(candidate._replace(free_run=True) for candidate in learnt[:_LEADERS])
+        # Sensor noise harms a one-step fit most if it has few lags, so that one gets a second try.
+        simplest = min(learnt[1:] or learnt, key=lambda candidate: candidate.model.n_x)
+        self._trials(c._replace(free_run=True) for c in [learnt[0], simplest][: len(learnt)])
         leaders = linear[:_LEADERS]
         self._trials(c.with_broad_kernel(data, self._rows_of(c), kernel, _SHORT) for c in leaders)
 

@@ -43,5 +43,5 @@ def migrated(old: Old) -> Any:
     signals = old["signals"]
     raw, clean, calm = np.array(signals["_table"])[-3:, : signals["_y_size"]]
     state |= {"learning": old["learning"], "rng": old["rng"], "previous": old["_previous"]}
-    state["signals"] = {"tracks": records(TRACK, raw, clean, calm)}
+    state["signals"] = {"tracks": records(TRACK, raw, clean, calm, 0 * calm, 0 * calm)}
     return Saved(old.kind, {"spec": old["spec"], **settings}, state, complete=False)

@@ -2,34 +2,38 @@
 
 from math import nan
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from gp_agents.controllers.inverse import ANSWER, REQUEST
-from gp_agents.controllers.loop import Phase
+from gp_agents.estimation.contest import GREATEST_LEAD
 from gp_agents.files.format1 import models
 from gp_agents.files.format1.old import Old, Parts
 from gp_agents.scale import scaled, unscaled
 
 
-def _shared(old: Old) -> Parts:
+def _shared(old: Old, keeps_bank: bool) -> Parts:
+    """The model leads, as it did. With none yet, the bank starts afresh and the log is kept."""
     exciter, model = old["_excitation"], old["model"]
     ends = unscaled(np.array([exciter["_low"], exciter["_high"]]), old["spec"].u_scale)
     settings = {"model": model and models.model(model), "adapt": old["adapt"]}
     settings["excitation"] = ends if old["_open_loop"] else None
-    with_model = Phase.REFINING if old["_self_started"] else Phase.CONTROLLING
-    return settings, {
-        "phase": with_model if model else Phase.EXCITING,
-        "estimator": models.loop_filter(old["_tracker"], model) if model else {},
+    fits = bool(old["_self_started"] or not model)
+    state = {"commissioning": {"log": old["_log"], "running": fits, "until_fit": old["_until_fit"]}}
+    if not model:
+        return settings, state
+    contest = {"filter": models.loop_filter(old["_tracker"], model), "model_leads": True}
+    contest |= {"lead": GREATEST_LEAD} | ({} if keeps_bank else {"bank": None})
+    return settings, state | {
+        "estimator": contest,
+        "model_has_loop": True,
         "running": old["_running"],
-        "exciter": {"level": exciter["level"], "left": exciter["_left"]},
-        "commissioning": {"log": old["_log"]},
-        "until_fit": old["_until_fit"],
     }
 
 
 def imc(old: Old) -> Parts:
-    (settings, state), j = _shared(old), old["_output"]
+    (settings, state), j = _shared(old, keeps_bank=False), old["_output"]
     settings |= {name: old[name] for name in ("filter_time", "max_variance")}
     if tracker := old["_tracker"]:
         y_map, y_scale = tracker["y_map"], old["spec"].y_scale[:, j]
@@ -50,7 +54,7 @@ def imc(old: Old) -> Parts:
 
 
 def mpc(old: Old) -> Parts:
-    (settings, state), spec, limits = _shared(old), old["spec"], old["_limits"]
+    (settings, state), spec, limits = _shared(old, old["adapt"]), old["spec"], old["_limits"]
     error_unit = np.mean(spec.y_scale[1, list(spec.tracked)] ** 2)
     settings |= {
         "horizon": old["_horizon"],
@@ -62,10 +66,10 @@ def mpc(old: Old) -> Parts:
     }
     if old["_applied"].any():
         state["actuator"] = {"last": unscaled(old["_applied"], spec.u_scale), "located": True}
-    state["law"] = law = {"followed": old["_running"]}
+    law: dict[str, Any] = {}
+    state["law"] = law
     if old["_last"] is not None:
-        law |= zip(("inputs", "prediction", "variance", "feasible"), old["_last"], strict=True)
-        law["planned"] = True
-    if old.get("_warm") is not None:
-        law |= {"warm": old["_warm"], "is_warm": True}
+        inputs, prediction, _, feasible = old["_last"]
+        law |= {"inputs": inputs, "prediction": prediction, "feasible": feasible, "planned": True}
+        law["warm"] = inputs if old.get("_warm") is None else old["_warm"]
     return settings, state

@@ -64,22 +64,27 @@ def test_it_improves_online_in_constant_memory():
     frozen = copy.deepcopy(agent)
     frozen.learning = False
     rollout(env, agent, 0)
-    size = len(pickle.dumps(agent))
-    assert rollout(env, agent, 1).criterion() < rollout(env, frozen, 1).criterion()
-    assert len(pickle.dumps(agent)) < size + 100
+    misses = []
+    for each in agent, frozen:
+        episode = rollout(env, each, 1, decisions=True)
+        misses.append(np.std(episode.y - [d.prediction[0] for d in episode.decisions]))
+    assert misses[0] < misses[1] / 2
+    long = TrackingEnv(env.task, reference=np.tile(env.task.example[0], (15, 1)))
+    sizes = [len(pickle.dumps(agent)) for seed in range(3) if rollout(long, agent, seed)]
+    assert sizes[2] < sizes[1] + 100
 
 
 def test_propagated_uncertainty_matches_monte_carlo(open_loop):
     rng, env = np.random.default_rng(0), TrackingEnv("GPLag-v0")
     u = np.repeat(rng.uniform(-1.5, 1.5, 20), 3)
     model = identify(u, open_loop(env, u), y_lags=1, u_lags=0, delay=0)
-    model.noise[DRIFT], model.noise[PROCESS] = 1e-6, 1e-5
+    model.sensors["drift"], model.sensors["process"] = 1e-6, 1e-5
     agent = GPMPC(env, model=model, horizon=12)
     agent.act([0.2, 0.6])
     plan, unit, draws = agent.decision, model.y_scale[1, 0], []
-    process, sensor, drift = np.sqrt(model.noise[[PROCESS, SENSOR, DRIFT], 0])
-    for weights in rng.multivariate_normal(model.weights[:, 0], model.cov, 600, method="eigh"):
-        sampled, y, path = replace(model, weights=weights[:, None]), 0.2, []
+    process, sensor, drift = np.sqrt(model.sensors[["process", "noise", "drift"]].item())
+    for weights in rng.multivariate_normal(model.weights, model.cov, 600, method="eigh"):
+        sampled, y, path = replace(model, weights=weights), 0.2, []
         y += unit * sensor * rng.standard_normal()
         for move in plan.inputs[:, 0]:
             y = sampled.function([y, move])[0].item() + unit * process * rng.standard_normal()

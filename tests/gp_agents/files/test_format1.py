@@ -15,7 +15,31 @@ def samples(kind):
     return [path.stem for path in sorted(FOLDER.glob(f"{kind}-*.npz"))]
 
 
-@pytest.mark.parametrize("name", samples("agent"))
+# The release stopped the first one's search short of the optimum, and excited with the second.
+REPLANNED = ["agent-gp-mpc-limits", "agent-gp-mpc-no-model"]
+
+
+def test_a_plan_goes_on_to_the_saved_limit_of_65():
+    agent = gp_agents.load(FOLDER / "agent-gp-mpc-limits.npz")
+    observations = EXPECTED["agent-gp-mpc-limits.observations"]
+    for k, action in enumerate(EXPECTED["agent-gp-mpc-limits"]):
+        agent.act(observations[k])
+        assert agent.decision.feasible
+        assert 64.5 < agent.decision.prediction[-1, 0] < 65
+        agent.observe(observations[k], action, 0.0, observations[k + 1])
+
+
+def test_an_agent_with_no_model_keeps_its_log():
+    path = FOLDER / "agent-gp-mpc-no-model.npz"
+    agent = gp_agents.load(path)
+    log = agent._commissioning.log
+    assert len(log) and any(
+        np.array_equal(log, old, equal_nan=True) for old in np.load(path).values()
+    )
+    assert agent.act(EXPECTED["agent-gp-mpc-no-model.observations"][0]) in agent.spec.action_space
+
+
+@pytest.mark.parametrize("name", [name for name in samples("agent") if name not in REPLANNED])
 def test_an_agent_continues_as_it_did_and_is_saved_anew(name, tmp_path):
     gp_agents.load(FOLDER / f"{name}.npz").save(tmp_path / "agent")
     observations = EXPECTED[f"{name}.observations"]

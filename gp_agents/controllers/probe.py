@@ -1,0 +1,39 @@
+"""The step with which a controller finds out which way an input acts."""
+
+import numpy as np
+
+from gp_agents.storage import Storable
+from gp_envs.checks import Array
+
+# In half-ranges. The probe is the step that would remove the error if the gain were one.
+_LEAST, _GREATEST = 0.1, 0.4
+_SAFE_GAIN = 5.0  # near an output limit, it would not reach the limit under this gain
+_FINEST = 0.005  # even at a limit, it must start somewhere
+_DOUBLING = 40.0  # samples: longer than most dead times
+_TURN = 160  # samples, after which it tries the other way
+_STAGGER = 8  # samples between the steps of several inputs, which tells their effects apart
+
+
+class Probe(Storable):
+    """A step that grows until something answers. All is in the spec's scale.
+
+    Attributes:
+        age: Samples since it began; negative if there is none.
+    """
+
+    saved_state = ("age", "base", "step")
+
+    def __init__(self, inputs: int) -> None:
+        self.age, self._base, self._step = -1, np.zeros(inputs), np.zeros(inputs)
+
+    def begin(self, last: Array, error: float, margin: float) -> None:
+        """From the `last` input, with the output this `margin` from its nearest limit."""
+        size = min(np.clip(abs(error), _LEAST, _GREATEST), max(margin / _SAFE_GAIN, _FINEST))
+        step = np.copysign(size, error)
+        self.age, self._base = 0, last.copy()
+        self._step = np.where(np.abs(last + step) > 1, -step, step)
+
+    def level(self) -> Array:
+        ages = self.age - _STAGGER * np.arange(len(self._base))
+        growth = np.where(ages < 0, 0.0, 1 + (ages / _DOUBLING) ** 2) * (-1.0) ** (ages // _TURN)
+        return np.clip(self._base + growth * self._step, -1.0, 1.0)

@@ -1,0 +1,201 @@
+"""The bank as a controller's belief."""
+
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from gp_agents.estimation.bank import filters, layout, outlook, responses
+from gp_agents.estimation.bank.grid import grid_for
+from gp_agents.estimation.bank.judging import LEAST_NOISE
+from gp_agents.estimation.bank.layout import COUNT, LEVEL, LOAD, NOISE, ODDS, RISE, WEIGHTS, place
+from gp_agents.estimation.bank.responses import DDX, DX, TERMS, X
+from gp_agents.estimation.estimator import Estimator
+from gp_agents.estimation.screening import EXPECTATION
+from gp_agents.estimation.signals import Signals
+from gp_agents.scale import scaled
+from gp_envs.checks import Array
+from gp_envs.spec import LoopSpec
+
+# In half-ranges.
+_FIRST_NOISE, _FIRST_COUNT = 0.007**2, 2.0  # a usual sensor's, which weighs as much as two samples
+_UNKNOWN_STEP = 0.05**2  # from the input that the plant was running on; alarms see to larger ones
+_UNSETTLED = 0.02**2  # the input that would bring the plant to rest
+_COLD = -0.5  # a plant that starts below this is probably switched off
+
+# A model's responses are right to this share of their span, and its gain and delay to these.
+_ROUGHLY, _GAIN_ERROR, _DELAY_ERROR = 0.03, 0.3, 0.25
+_NOWHERE = np.zeros(0, EXPECTATION)
+
+
+class ResponseBank(Estimator):
+    """All is in the spec's scale.
+
+    Args:
+        from_zero: Take an unknown plant to be under the input nearest to a physical zero.
+
+    Attributes:
+        expected: The last prediction.
+        informed: Whether it has learnt anything.
+    """
+
+    saved_state = (
+        *("history", "clock", "bump", "last_input"),
+        *("means", "covs", "ledgers", "misfits", "informed"),
+    )
+
+    def __init__(self, spec: LoopSpec, *, from_zero: bool = False) -> None:
+        self._spec, self._from_zero, self.delay = spec, from_zero, spec.delay
+        self._grid = grid = grid_for(spec.n_u)
+        states, count = WEIGHTS + spec.n_u * TERMS, len(grid.pair)
+        ring = 2 ** int(spec.delay + grid.delays.max() + 1).bit_length()
+        self._history = np.zeros((ring, len(grid.poles), spec.n_u, responses.ROW))
+        self._clock, self._bump = np.zeros(1, np.int64), np.zeros(1)
+        self._means = np.zeros((spec.n_y, states, count))
+        self._covs = np.zeros((spec.n_y, place(states, 0), count))
+        self._covs[:, [place(i, i) for i in range(WEIGHTS, states)]] = grid.prior
+        self._ledgers = np.zeros((spec.n_y, layout.LEDGER_ROWS, count))
+        self._ledgers[:, ODDS] = grid.odds
+        self._misfits = np.zeros(spec.n_y, layout.MISFIT)
+        self._forget_noise()
+        self.expected = np.zeros(spec.n_y, EXPECTATION)
+        self.last_input, self.informed = np.zeros(spec.n_u), False
+
+    def _forget_noise(self) -> None:
+        spec, noise = self._spec, np.full(self._spec.n_y, _FIRST_NOISE)
+        if spec.noise_std is not None:
+            noise = np.clip((spec.noise_std / spec.y_scale[1]) ** 2, LEAST_NOISE, 1.0)
+        self._ledgers[:, NOISE], self._ledgers[:, COUNT] = noise[:, None], _FIRST_COUNT
+        self._ledgers[:, layout.UNREST] = self._misfits[:] = 0.0
+
+    @cached_property
+    def _filters(self) -> layout.Filters:
+        grid = self._grid
+        steps = np.zeros((len(grid.poles), self.delay + outlook.LONGEST + 1, responses.ROW))
+        responses.fill_steps(grid.poles, steps)
+        pull, momentum = grid.poles[grid.pair].T.copy()
+        return layout.Filters(
+            poles=grid.poles,
+            steps=steps,
+            history=self._history,
+            clock=self._clock,
+            pair=grid.pair,
+            delays=grid.delays + self.delay,
+            pull=pull,
+            momentum=momentum,
+            prior=grid.prior,
+            means=self._means,
+            covs=self._covs,
+            ledgers=self._ledgers,
+            misfits=self._misfits,
+            bump=self._bump,
+            terms=np.zeros_like(grid.prior),
+            crosses=np.zeros_like(self._means),
+            spare=np.zeros_like(grid.odds),
+        )
+
+    @property
+    def noise(self) -> Array:
+        """Each output's variance."""
+        return np.vecdot(self._ledgers[:, ODDS], self._ledgers[:, NOISE])
+
+    @property
+    def misfit(self) -> Array:
+        """The mean square of each output's recent errors."""
+        return self._misfits["squares"] / np.maximum(self._misfits["count"], 1.0)
+
+    # Taking up a plant
+
+    def restart(self, signals: Signals) -> None:
+        """What the observation does not show is taken to have been at rest."""
+        y, u = signals.history()
+        self.rest_under(u[-1] if len(u) else self._holding_input(y[0]), known=len(u) > 0)
+        for later in u[-2::-1]:
+            self.follow(later)
+        self.take_up(y[0])
+
+    def _holding_input(self, y: Array) -> Array:
+        """A guess at the input under which the plant shows y."""
+        if not self.informed:
+            zero = scaled(0.0, self._spec.u_scale)
+            off = self._from_zero | ((zero == -1) & (y.mean() < _COLD))
+            return np.where(off, np.clip(zero, -1.0, 1.0), 0.0)
+        means = np.vecdot(self._means, self._ledgers[:, [ODDS]])
+        terms = responses.at_rest(self.last_input)[:, :TERMS].ravel()
+        gap = y - means[:, LOAD] - means[:, WEIGHTS:] @ terms
+        step = np.linalg.lstsq(means[:, WEIGHTS + X :: TERMS], gap)[0]
+        return np.clip(self.last_input + step, -1.0, 1.0)
+
+    def rest_under(self, u: Array, known: bool) -> None:
+        self._history[0] = responses.at_rest(u)
+        self._history[1:] = self._history[0]
+        self._clock[0], self._bump[0] = 0, 0.0 if known else _UNKNOWN_STEP
+        self.last_input = u.copy()
+
+    def follow(self, u: Array) -> None:
+        """Keep the responses up to date, at almost no cost, for a later `take_up`."""
+        self.last_input = u.copy()
+        filters.predict(self._filters, self.last_input, _NOWHERE)
+
+    def take_up(self, y: Array) -> None:
+        """Start each filter from these outputs: level = y - weights . terms, and load = level."""
+        grid, inputs = self._grid, np.arange(self._spec.n_u)[:, None]
+        rows = (self._clock - self.delay - grid.delays) % len(self._history)
+        terms = (
+            self._history[rows, grid.pair, inputs, :TERMS].swapaxes(1, 2).reshape(grid.prior.shape)
+        )
+        weights = range(WEIGHTS, WEIGHTS + len(terms))
+        of_weights = self._covs[:, [[place(a, b) for a in weights] for b in weights]]
+        cross = -np.einsum("jabh,bh->jah", of_weights, terms)
+        variance = self._ledgers[:, NOISE] - np.einsum("jah,ah->jh", cross, terms)
+        level = y[:, None] - np.einsum("jah,ah->jh", self._means[:, WEIGHTS:], terms)
+        self._means[:, [LOAD, LEVEL]] = level[:, None]
+        self._means[:, RISE] = self._covs[:, : place(WEIGHTS, 0)] = 0.0
+        self._covs[:, : place(RISE, 0)] = variance[:, None]
+        self._covs[:, place(LOAD, LOAD)] += _UNSETTLED * grid.prior[X]
+        for state, values in (LOAD, cross), (LEVEL, cross), (RISE, 0.0):
+            self._covs[:, [place(w, state) for w in weights]] = values
+        self._ledgers[:, [layout.HIGH, layout.LOW]] = 0.0
+
+    # Learning and forecasting
+
+    def predict(self, signals: Signals) -> None:
+        self.last_input = signals.applied.copy()
+        filters.predict(self._filters, signals.applied, self.expected)
+        signals.expect(self.expected)
+
+    def correct(self, signals: Signals, learn: bool) -> None:
+        self.informed |= learn
+        filters.correct(self._filters, signals.measured, learn)
+
+    def imitate(self, u: Array, y: Array) -> bool:
+        """Learn a model's responses y to inputs u from rest, as a guide. True if it fits them."""
+        rough = (_ROUGHLY * np.ptp(y, axis=0)) ** 2 + LEAST_NOISE
+        self._ledgers[:, NOISE], self._ledgers[:, COUNT] = rough[:, None], np.finfo(float).max
+        self.rest_under(u[0], known=True)
+        self.take_up(y[0])
+        for k in range(len(u)):
+            if k == len(u) // 2:
+                self._misfits[:] = 0.0
+            filters.predict(self._filters, u[k], self.expected)
+            filters.correct(self._filters, y[k], True)
+        follows, self.last_input, self.informed = np.all(self.misfit < rough), u[-1].copy(), True
+        self._forget_noise()
+        for i, delays in enumerate(self._filters.delays):
+            first = WEIGHTS + i * TERMS
+            own, shift = self._means[:, first : first + TERMS], 1 + _DELAY_ERROR * delays
+            for a, b in combinations_with_replacement(range(TERMS), 2):
+                self._covs[:, place(first + a, first + b)] += _GAIN_ERROR**2 * own[:, a] * own[:, b]
+            for term, deviation in (DX, shift), (DDX, shift**2 / 2):
+                self._covs[:, place(first + term, first + term)] += (own[:, X] * deviation) ** 2
+        return bool(follows)
+
+    def forecast(
+        self, room: outlook.Room, plan: Array, steps: int, derivatives: bool
+    ) -> tuple[Array, Array, Array]:
+        """A planner's forecast, from when the spec's delay has passed."""
+        n_y, rows = self._spec.n_y, plan.size + 1
+        y, slopes = np.empty((steps, n_y)), np.empty((steps, n_y, plan.size))
+        doubt = np.zeros((n_y, rows, rows, steps))
+        outlook.forecast(self._filters, room, plan, y, slopes, doubt)
+        return y, slopes, doubt

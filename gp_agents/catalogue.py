@@ -5,7 +5,7 @@ AGENTS = {
     "bd-rgp": ("BDRGP", "dual control over recursive GPs, at constant cost a step"),
     "bd-fgp": ("BDFGP", "dual control over an exact GP"),
     "gp-imc": ("GPIMC", "internal model control with a variance limit"),
-    "gp-mpc": ("GPMPC", "predictive control with chance constraints"),
+    "gp-mpc": ("GPMPC", "predictive control of any plant, from cold and within limits"),
     "bd-rgp-paper": ("BDRGP.paper", "BD-RGP as published"),
     "bd-fgp-paper": ("BDFGP.paper", "BD-FGP as published"),
     "gp-imc-paper": ("GPIMC.paper", "GP-IMC as published"),

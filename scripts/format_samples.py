@@ -27,7 +27,7 @@ def main(folder: Path) -> None:
         "bd-rgp-matern": ga.BDRGP(env, basis_size=4, kernel="matern52", seed=0),
         "gp-imc": ga.GPIMC(env, model=model),
         "gp-mpc": ga.GPMPC(env, model=model, horizon=3, adapt=False),
-        "gp-mpc-limits": ga.GPMPC(env, model=model, horizon=3, y_limits=(-2, 2), rate_limit=0.5),
+        "gp-mpc-from-cold": ga.GPMPC(env, horizon=3, y_limits=(-2, 2), rate_limit=0.5),
         "pid": ga.PID(env, gains=(1, 0.3, 0, 1)),
         "td3": ga.TD3(env, settings=tiny, seed=0),
     }

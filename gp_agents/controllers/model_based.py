@@ -43,11 +43,12 @@ class ModelController(Controller):
 
     Args:
         adapt: Whether the filter goes on learning the model's weights.
-        excitation: (low, high). If given, `learn` applies random inputs in this range.
+        excitation: (low, high). If given, `learn` keeps to these inputs: random ones, unless
+            there are output limits.
         holds: The shortest and longest time, in samples, for which it holds one of those.
         kernel: As for `identify`, and so is `nominal`, which sees the spec's lags.
         exact: Fit with `identify_exact`.
-        goal: Given one, the bank pursues it for good, whenever it predicts better than the model.
+        goal: `GPMPC`'s. The bank then stays for good, and leads whenever it predicts better.
     """
 
     default_training = 300
@@ -92,6 +93,7 @@ class ModelController(Controller):
         self._kernel, self._nominal, self._exact = kernel, nominal, exact
         self._rate_limit, self._model_has_loop = self.actuator.rate_limit, False
         self.model: Model | None = None
+        self._parting_decision: Any = None  # of a law that has since been restarted or replaced
         if model is None:
             self._commissioning.check()
         if given := model or self._commissioning.prior():
@@ -142,10 +144,12 @@ class ModelController(Controller):
         if self._commissioning.running and self.learning and self.phase is not Phase.TRAINING:
             self._commissioning.add(self.signals.log_rows())
             if self._commissioning.is_due(self.estimator):
+                self._parting_decision = law.decision
                 self._refit()
         if self.model is None and self.estimator.has_lost:  # the blank one, which only costs time
             self.estimator.filter = None
         if self._model_has_loop != self.estimator.model_leads:
+            self._parting_decision = law.decision
             self._restart()
             if not self._model_has_loop:
                 self._commissioning.resume()
@@ -156,7 +160,8 @@ class ModelController(Controller):
         if model := self._fit(may_refuse=False):
             model.replay(self._commissioning.last_run())
             self.estimator.challenge(model)
-            self._restart()
+            if self.estimator.model_leads:
+                self._restart()
 
     def _fit(self, may_refuse: bool) -> LoopFilter | None:
         """Adopt a model of the log. If that fails, all stays as it was."""
@@ -208,9 +213,8 @@ class ModelController(Controller):
             self._train(env, steps, inputs.advance)
             return
         tour = RandomLevels.within(np.full(spec.n_tracked, _TOUR_REACH), self.rng, _TOUR_HOLDS)
-        dither = RandomLevels.within(
-            np.full(spec.n_tracked if limited else spec.n_u, _DITHER), self.rng
-        )
+        dithered = spec.n_tracked if limited else spec.n_u
+        dither = RandomLevels.within(np.full(dithered, _DITHER), self.rng)
 
         def follow() -> Array:
             if not limited:

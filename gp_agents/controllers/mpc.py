@@ -1,4 +1,4 @@
-"""GP-MPC: the predictive law over an identified model."""
+"""GP-MPC: predictive control of any plant, from the first sample."""
 
 from typing import Any
 
@@ -13,6 +13,9 @@ from gp_envs.env import spec_of
 
 class GPMPC(ModelController):
     """Plans the inputs over a horizon, applies the first, and goes on learning at constant cost.
+
+    It needs only the spec's two ranges. It holds a belief over many simple models, and a GP takes
+    over from them where it predicts better.
 
     Args:
         horizon: In samples; by default the preview or the model's settling time, from 10 to 60.
@@ -84,5 +87,5 @@ class GPMPC(ModelController):
 
     @property
     def decision(self) -> MPCDecision | None:
-        """The last plan; None before the first of an episode."""
-        return self._in_charge()[0].decision
+        """The last plan; None before the first."""
+        return self._in_charge()[0].decision or self._parting_decision

@@ -123,10 +123,8 @@ class Contest(Estimator):
         lead = self.lead + _evidence(model.expected, measured) - _evidence(bank.expected, measured)
         if self._favour:
             moved = (bank.expected["mean"] - self._before) ** 2 > _MOVING**2 * bank.noise
-            lead, self._before = (
-                lead + self._favour * bool(moved.any()),
-                bank.expected["mean"].copy(),
-            )
+            lead += self._favour * bool(moved.any())
+            self._before = bank.expected["mean"].copy()
         self.lead = min(lead, GREATEST_LEAD) if lead > -GREATEST_LEAD else -GREATEST_LEAD
         if abs(self.lead) > _DECISIVE:
             self.model_leads = self.lead > 0

@@ -69,8 +69,8 @@ def bound() -> None:
     print(f"Settled, median: the bound {np.median(least):.3f}, GP-MPC {np.median(ours):.3f}")
 
 
-def overshoot(case: tuple[Plant, int]) -> tuple[float, float]:
-    """Past a limit, and short of it at the end, in shares of the range."""
+def overshoot(case: tuple[Plant, int]) -> tuple[float, float, float]:
+    """In shares of the range: past a limit, the same under a held input, and short at the end."""
     plant, seed = case
     rng, half = np.random.default_rng(seed), plant.spec.y_scale[1, 0]
     probe = TrackingEnv(plant)
@@ -79,16 +79,18 @@ def overshoot(case: tuple[Plant, int]) -> tuple[float, float]:
     env = TrackingEnv(plant, reference=Steps(wanted, 300), load=0.0)
     agent = GPMPC(env, y_limits=(None, limit) if side > 0 else (limit, None))
     beyond = side * (rollout(env, agent, seed).true_y[:, 0] - limit) / (2 * half)
-    return beyond.max(), -beyond[-50:].mean()
+    held = response(plant, np.full(300, np.sum(plant.rest_input)), noise_std=0)
+    return beyond.max(), np.max(side * (held - limit)) / (2 * half), -beyond[-50:].mean()
 
 
 def limits() -> None:
-    heading("Family", "Starts over by 1% of range", "Worst", "Median distance at the end")
+    heading("Family", "Over by 1% of range", "Worst", "Over if left alone", "Final distance")
     families = {"Standard": map(batch_plant, BATCH), "Held-out": map(random_loop, range(100))}
     for name, plants in families.items():
         cases = [(plant, FIRST_SEED + i) for i, plant in enumerate(plants)]
-        over, short = in_parallel(overshoot, cases).T
-        row(name, f"{np.mean(~(over <= 0.01)):.1%}", f"{over.max():.1%}", f"{np.median(short):.1%}")
+        over, alone, short = in_parallel(overshoot, cases).T
+        shares = np.mean(~(over <= 0.01)), over.max(), np.mean(alone > 0.01), np.median(short)
+        row(name, *(f"{share:.1%}" for share in shares))
 
 
 ERRORS = {"none": (1, 1), "gain 0.6": (0.6, 1), "gain 1.7": (1.7, 1)}

@@ -57,6 +57,7 @@ class ResponseBank(Estimator):
         self._ledgers = np.zeros((spec.n_y, layout.LEDGER_ROWS, count))
         self._ledgers[:, ODDS] = grid.odds
         self._misfits = np.zeros(spec.n_y, layout.MISFIT)
+        self._mean_delays = grid.delays.mean(axis=0) / spec.n_y
         self._forget_noise()
         self.expected = np.zeros(spec.n_y, EXPECTATION)
         self.last_input, self.informed = np.zeros(spec.n_u), False
@@ -98,6 +99,11 @@ class ResponseBank(Estimator):
     def noise(self) -> Array:
         """Each output's variance."""
         return np.vecdot(self._ledgers[:, ODDS], self._ledgers[:, NOISE])
+
+    @property
+    def dead_time(self) -> float:
+        """Its expectation in samples, averaged over inputs and outputs."""
+        return self.delay + float(self._ledgers[:, ODDS].dot(self._mean_delays).sum())
 
     @property
     def misfit(self) -> Array:

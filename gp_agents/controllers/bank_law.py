@@ -24,9 +24,7 @@ _STARTS = (0, 1, 2, 4, 8, 16, 32)
 _TIMES = np.array([*range(8), *range(8, 40, 2), *range(40, 72, 4)])
 # Later plans will correct this one, so far errors count for less, and doubt for less than errors.
 _DISCOUNT_TIME, _CAUTION = 25.0, 0.25
-# The move weight is that for a fitted model times this, since alarms move the input, plus the
-# square of the dead time over this. Behind a long one, haste saves little and risks much.
-_CALMER, _PATIENT_DELAY = 2.0, 1.5
+_SHORT_DELAY = 2.0  # behind a longer dead time, haste saves little and risks much
 _ITERATIONS = 3
 _ACCURACY = 0.01  # the forecast is nearly linear, so a step below a tenth needs no check
 _RESERVE = 0.3  # of the distance to a limit, which a plan leaves since all hypotheses may err alike
@@ -86,7 +84,7 @@ class BankLaw(Law):
 
         effects = self._room.effects.tolist()
         gain = sum(known + doubted for known, doubted in effects) / len(effects)
-        calm = _CALMER + (estimator.dead_time / _PATIENT_DELAY) ** 2
+        calm = 1 + max(estimator.dead_time - _SHORT_DELAY, 0.0) ** 2
         planner.weigh_moves(calm * self._goal.move_weight * gain)
         plan = planner.improve(forecast, planner.reassessed(plan), _ITERATIONS)
 

@@ -24,7 +24,8 @@ _SHORTEST_DEFAULT, _LONGEST_DEFAULT = 10, 60  # horizons; the tail covers what a
 _PRICES = (1e3, 1e3)  # of a violation: high enough to keep limits that can be kept
 _ARRIVED = 0.02  # of a half-range: a plan that ends this near its reference is not stuck
 _SECOND_OPINION = 10  # samples between searches from elsewhere, for a reference that is held
-_LEVELS, _RIVAL_ITERATIONS = np.linspace(-0.9, 0.9, 11), 3  # a third of the levels, once under way
+_LEVELS = np.linspace(-0.9, 0.9, 11)  # of the constant plans; a third will do once under way
+_RIVAL_ITERATIONS = 3
 _COST = attrgetter("cost")
 # The margins depend on the plan, so it is made again if its variance outgrew them by this factor.
 _OUTGROWN, _PASSES = 1.2, 3
@@ -109,11 +110,8 @@ class MPCLaw(Law):
 
     @property
     def decision(self) -> MPCDecision | None:
-        """None until there is a model."""
         if not self._planned:
             return None
-        if (
-            self._variance is None
-        ):  # few ask for it, so it is worked out from the belief as it is now
+        if self._variance is None:  # few ask for it, so it waits until now
             self._variance = self._estimator.spread(self._inputs)
         return self._goal.decision(self._inputs, self._prediction, self._variance, self._feasible)

@@ -20,6 +20,7 @@ from gp_envs.spec import LoopSpec
 
 _SETTLING = 30.0  # samples in which the load takes up a small disturbance, at the slowest
 _REPLAYED = 30  # samples: enough to find the state and the load
+_EXAMPLE_LAGS = (5, 40)  # samples: bound the holds, and so the length, of an example run
 _SAME_SLOPE = 1e-6  # above the error of a numerical derivative
 _HOLDING_ITERATIONS, _HOLDING_TOLERANCE = 4, 0.1  # a step this small leaves an error of its square
 _NO_GAIN = 1e-10  # leaves an input that has no effect where it is
@@ -129,7 +130,8 @@ class LoopFilter(Filter, Estimator):
         """Take up the plant at the end of a run, given as rows [u[k-1], y[k]]."""
         u, y = np.split(rows[-_REPLAYED - self.delay :], [len(self.last_input)], axis=1)
         first = min(self.delay + self.dynamics.lags.history, len(u) - 1)
-        known = np.where(np.isnan(y), np.nanmean(y, axis=0), y)
+        typical = np.nansum(y, axis=0) / np.maximum(np.sum(~np.isnan(y), axis=0), 1)
+        known = np.where(np.isnan(y), typical, y)
         self._start_from(known[first::-1], u[first::-1])
         for inputs, outputs in zip(u[first + 1 :], y[first + 1 :], strict=True):
             self._send(inputs)
@@ -140,12 +142,12 @@ class LoopFilter(Filter, Estimator):
     def example_run(self) -> tuple[Array, Array]:
         """Inputs that step about the trained region from rest, and the outputs after each."""
         states, inputs = self.simulator.points(self.anchors)
-        settling = int(np.clip(analysis.time_constant(self.slowest_pole), 5, 40)) + self.delay
-        rng, middle, n_u = np.random.default_rng(0), inputs.mean(axis=0), inputs.shape[1]
-        holds = np.tile([2 * settling, settling // 2, settling, 2], n_u + 1)
-        u = np.repeat(
-            rng.uniform(inputs.min(axis=0), inputs.max(axis=0), (len(holds), n_u)), holds, axis=0
-        )
+        lag = np.clip(analysis.time_constant(self.slowest_pole), *_EXAMPLE_LAGS)
+        settling, middle = int(lag) + self.delay, inputs.mean(axis=0)
+        holds = np.tile([2 * settling, settling // 2, settling, 2], len(middle) + 1)
+        span = inputs.min(axis=0), inputs.max(axis=0)
+        levels = np.random.default_rng(0).uniform(*span, (len(holds), len(middle)))
+        u = np.repeat(levels, holds, axis=0)
         u = np.vstack([np.tile(middle, (self.delay + 1, 1)), u])
         x, no_load = states.mean(axis=0), self.simulator.no_load
         self.simulator.outputs(x, no_load, u[:1], 5 * settling)

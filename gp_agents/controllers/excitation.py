@@ -34,7 +34,6 @@ class RandomLevels:
     def __init__(self, ends: Array, rng: np.random.Generator, holds: Any = HOLDS) -> None:
         self._ends, self._holds, self._rng = ends, holds, rng
         self._level, self._left = np.zeros_like(ends)
-        self.advance()
 
     @classmethod
     def within(cls, reach: Array, rng: np.random.Generator, holds: Any = HOLDS) -> "RandomLevels":

@@ -209,6 +209,7 @@ class ModelController(Controller):
         if self._excitation is not None:
             ends = np.clip(scaled(self._excitation, spec.u_scale), -1, 1)
         inputs = RandomLevels(ends, self.rng, self._holds)
+        inputs.advance()  # the first level is then already under way, like any other
         if self._excitation is not None and not limited:
             self._train(env, steps, inputs.advance)
             return

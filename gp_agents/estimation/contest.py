@@ -19,6 +19,7 @@ from gp_envs.checks import Array
 GREATEST_LEAD = 20.0  # nats: no record is so good that a few bad predictions cannot undo it
 _DECISIVE = 10.0  # the lead that it takes to win the loop from the other
 _WATCH = 60  # samples for which an alarm keeps the bank awake: long enough to see a cycle
+_PROBATION = 250  # the same for a new fit: until the next, so that the bank misses nothing
 _FAIR_CHANCE = 20  # samples: about one dead time
 _COMPARABLE = 2.0  # a fit's variance flatters it, so one that is less by this factor is no better
 _MOVING = 2.0  # deviations of the noise, in a sample
@@ -63,7 +64,7 @@ class Contest(Estimator):
         """The model takes the place of any other. Unless `proven`, the bank stays awake a while."""
         self.filter, self.model_leads = model, leads
         self.lead = GREATEST_LEAD if leads and proven else 0.0
-        self._watch = 0 if leads and proven else _WATCH
+        self._watch = 0 if leads and proven else _PROBATION
 
     def rely_on(self, model: LoopFilter) -> None:
         """A model that will not be refitted leads, unless the bank can do all that it does.
@@ -80,9 +81,11 @@ class Contest(Estimator):
         self.enter(model, leads=not (stands_in and model.is_linear), proven=True)
 
     def challenge(self, model: LoopFilter) -> None:
-        """A fit to the running loop leads at once if the last one did, or if it is much better."""
+        """A fit to the running loop inherits the last one's lead, or leads if it is much better."""
         better = self.bank is None or np.prod(self.bank.misfit / (_COMPARABLE * model.noise)) > 1
+        record = max(self.lead, 0.0) if self.model_leads else 0.0
         self.enter(model, leads=self.model_leads or bool(better), proven=False)
+        self.lead = record
 
     def restart(self, signals: Signals) -> None:
         if self.filter:
@@ -117,7 +120,7 @@ class Contest(Estimator):
         if bank and model and model.alarmed and learn:
             if not self._awake:
                 bank.take_up(model.y)
-            self._watch = _WATCH
+            self._watch = max(self._watch, _WATCH)
 
     def _book(self, bank: ResponseBank, model: LoopFilter, measured: Array) -> None:
         lead = self.lead + _evidence(model.expected, measured) - _evidence(bank.expected, measured)
@@ -128,7 +131,7 @@ class Contest(Estimator):
         self.lead = min(lead, GREATEST_LEAD) if lead > -GREATEST_LEAD else -GREATEST_LEAD
         if abs(self.lead) > _DECISIVE:
             self.model_leads = self.lead > 0
-        self._watch = max(self._watch - 1, 0) if self.lead > _DECISIVE else _WATCH
+        self._watch = max(self._watch - 1, 0 if self.lead > _DECISIVE else _WATCH)
         self._count += 1
 
     def _make_room(self, state: dict[str, Any]) -> None:

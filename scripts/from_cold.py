@@ -31,7 +31,7 @@ def in_parallel(work: Any, cases: Any) -> Any:
 def response(plant: Plant, u: Any, **task: Any) -> Any:
     """The measurements y[0] to y[n - 1] under the inputs u, with no load."""
     env = TrackingEnv(plant, reference=np.zeros(len(u)), load=0.0, **task)
-    return np.array([env.reset(seed=0)[0][0]] + [env.step([value])[0][0] for value in u[:-1]])
+    return np.array([env.reset(seed=0)[0][0]] + [env.step(value)[0][0] for value in u[:-1, None]])
 
 
 def least_iae(pulse: Any, error: Any, u: float, wait: int) -> float:
@@ -127,7 +127,7 @@ def loops() -> None:
         y_range, u_range = 2 * env.loop_spec.y_scale[1], 2 * env.loop_spec.u_scale[1]
         errors = [np.median(np.abs(run.true_y - run.r)[300:] / y_range) for run in runs]
         moves = [np.mean(np.abs(np.diff(run.u[300:], axis=0)) / u_range) for run in runs]
-        step = duration(np.mean([run.seconds for run in runs]))
+        step = duration(float(np.mean([run.seconds for run in runs])))
         row(env_id, f"{np.max(errors):.2%}", f"{np.max(moves):.2%}", step)
 
 

@@ -19,7 +19,7 @@ from gp_agents.controllers import inverse, lookahead
 from gp_agents.controllers.actuator import Actuator
 from gp_agents.controllers.agent import UnsuitablePlant
 from gp_agents.controllers.loop import Law
-from gp_agents.dynamics.analysis import time_constant
+from gp_agents.dynamics.analysis import slowest_pole, time_constant
 from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.estimation.signals import Signals
 from gp_agents.scale import unscaled
@@ -31,6 +31,7 @@ Limit = float | Literal["auto"] | Callable[[Array], float] | None
 # linear part, so it can be trusted further out than the published one.
 _AUTO_LIMIT, _PUBLISHED_AUTO_LIMIT = 10.0, 1.5
 _SPEED_UP = 4.0  # by default the loop is this many times quicker than the model
+_QUICK_SHARE = 0.25  # of its trained region; where it is nearly unstable, any filter would crawl
 _MISMATCH_SAMPLES = 4.0  # by default the mismatch is smoothed over these at least, against noise
 
 
@@ -81,9 +82,8 @@ class IMCLaw(Law):
     def prepare(self, estimator: LoopFilter, may_refuse: bool) -> None:
         j, stable, samples = self._output, estimator.slowest_pole < 1, self._samples
         if samples is None:
-            samples = (
-                max(time_constant(estimator.slowest_pole) / _SPEED_UP - 1, 0.0) if stable else 0.0
-            )
+            own = time_constant(slowest_pole(estimator.trained, _QUICK_SHARE)) if stable else 0.0
+            samples = max(own / _SPEED_UP - 1, 0.0)
         pole = exp(-1 / samples) if samples else 0.0
         self.lookahead = self._safe_lookahead(estimator, pole, may_refuse)
         self._share = 1 - pole**self.lookahead

@@ -11,9 +11,9 @@ LONGEST_TIME_CONSTANT = 1000.0  # samples; a slower plant is an integrator to an
 _LEAK = 1e-9  # gives an integrator a steady state, and so a very large gain for an infinite one
 
 
-def slowest_pole(local: Linearisation) -> float:
-    """The modulus of the slowest pole: its median over the points."""
-    return float(np.median(np.abs(np.linalg.eigvals(local.by_state)).max(axis=1)))
+def slowest_pole(local: Linearisation, quantile: float = 0.5) -> float:
+    """The modulus of the slowest pole: its median over the points, or another quantile."""
+    return float(np.quantile(np.abs(np.linalg.eigvals(local.by_state)).max(axis=1), quantile))
 
 
 def time_constant(pole: float) -> float:

@@ -16,10 +16,11 @@ from gp_envs.spec import LoopSpec
 
 
 @in_place
-def _limit(action: Array, scale: Array, low: Array, high: Array) -> None:
+def _limit(action: Array, bounds: Array) -> None:
+    """The rows of `bounds` are the scale's two, then the least and the greatest input."""
     for j in range(len(action)):
-        wanted = unscaled(0.0 if isnan(action[j]) else action[j], scale[:, j])
-        action[j] = clipped(wanted, low[j], high[j])
+        wanted = unscaled(0.0 if isnan(action[j]) else action[j], bounds[:, j])
+        action[j] = clipped(wanted, bounds[2, j], bounds[3, j])
 
 
 def checked_rate(rate_limit: Any, n_u: int) -> Array:
@@ -46,6 +47,7 @@ class Actuator(Storable):
         self.rate_limit = checked_rate(rate_limit, spec.n_u)
         self._scale = spec.u_scale
         self._low, self._high = np.array(spec.u_range)
+        self._bounds = np.vstack([spec.u_scale, spec.u_range])
         self._shown = spec.y_lags * spec.n_y + np.arange(spec.n_u)  # in an observation with inputs
         self._last = np.clip(np.zeros(spec.n_u), *spec.u_range)
         self._sent = np.full(spec.n_u, np.nan)
@@ -88,12 +90,12 @@ class Actuator(Storable):
 
     def send(self, wanted: Array) -> Array:
         """The physical input that comes nearest to a scaled one."""
-        action, low, high = np.empty(len(self._low)), self._low, self._high
+        action = np.empty(len(self._low))
         action[:] = wanted
-        if self.limits_rate:
-            reach = [self._last - self.rate_limit, self._last + self.rate_limit]
-            low, high = np.clip(reach, low, high)
-        _limit(action, self._scale, low, high)
-        if self.limits_rate:
-            self._sent = action.copy()
+        if not self.limits_rate:
+            _limit(action, self._bounds)
+            return action
+        reach = [self._last - self.rate_limit, self._last + self.rate_limit]
+        _limit(action, np.vstack([self._scale, np.clip(reach, self._low, self._high)]))
+        self._sent = action.copy()
         return action

@@ -89,8 +89,8 @@ class DualLaw(Law):
         return _Arrays(self._tuning, self._outcome, self._u)
 
     def decide(self, estimator: OneStepEstimator, signals: Signals, actuator: Actuator) -> Array:
-        now = signals.now
-        _decide(self._arrays, estimator.moments(now), now.item(self._reference), self.tie)
+        moments = estimator.moments(signals.past)
+        _decide(self._arrays, moments, signals.now.item(self._reference), self.tie)
         return self._u
 
     @property

@@ -81,12 +81,14 @@ class Controller(Agent):
         self._lose_track()
 
     def _decide(self) -> Array:
-        self._find_plant()
+        if not (self._running and self.signals.continues):
+            self._find_plant()
         return self.law.decide(self.estimator, self.signals, self.actuator)
 
     def _digest(self) -> None:
         estimator, signals = self.estimator, self.signals
-        self._find_plant()
+        if not (self._running and self.signals.continues):
+            self._find_plant()
         estimator.predict(signals)
         signals.screen()
         estimator.correct(signals, self.learning)
@@ -99,12 +101,9 @@ class Controller(Agent):
     def _find_plant(self) -> None:
         """Restart from an observation that no transition led to, unless that was just done."""
         signals = self.signals
-        if self._running and signals.continues:
+        if not self._running and np.array_equal(signals.past, self._start):
             return
-        past = signals.now[: self.spec.past_size]
-        if not self._running and np.array_equal(past, self._start):
-            return
-        self._running, self._start = False, past.copy()
+        self._running, self._start = False, signals.past.copy()
         self.estimator.restart(signals)
         self._restart()
 

@@ -114,7 +114,8 @@ class ModelController(Controller):
     # Running
 
     def _decide(self) -> Array:
-        self._find_plant()
+        if not (self._running and self.signals.continues):
+            self._find_plant()
         contest = self.estimator
         if self._model_has_loop:
             return self.law.decide(contest.filter, self.signals, self.actuator)

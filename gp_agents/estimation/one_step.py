@@ -5,7 +5,7 @@ import numpy as np
 from gp_agents.arrays import Records
 from gp_agents.dynamics.nominal import Nominal, NominalFunction, checked_nominal
 from gp_agents.estimation.estimator import Estimator, expect_no_change
-from gp_agents.estimation.signals import Signals
+from gp_agents.estimation.signals import Buffers, Signals
 from gp_agents.gp import affine
 from gp_envs.checks import Array
 from gp_envs.jit import in_place
@@ -15,9 +15,9 @@ _SECANT = 0.5  # a nominal model becomes the line through its values at these sc
 
 
 @in_place
-def _expect(moments: Records, u: float, doubt: float, expected: Records, output: int) -> None:
-    mean, variance = affine.prediction(moments[0], u)
-    expected[output].mean, expected[output].variance = mean, variance + doubt
+def _expect(buffers: Buffers, moments: Records, doubt: float, output: int) -> None:
+    mean, variance = affine.prediction(moments[0], buffers.applied[0])
+    buffers.expected[output].mean, buffers.expected[output].variance = mean, variance + doubt
 
 
 class OneStepEstimator(Estimator):
@@ -35,11 +35,10 @@ class OneStepEstimator(Estimator):
         if checked_nominal(nominal):
             x_scale = np.insert(spec.obs_scale[:, : self._past], [self._held], spec.u_scale, axis=1)
             self._nominal = Nominal(nominal, x_scale, spec.y_scale, spec.y_lags)  # type: ignore[arg-type]
-        self._known = (0.0, 0.0)
+        self._known, self._has_others = (0.0, 0.0), spec.n_y > 1
 
-    def moments(self, now: Array) -> Records:
+    def moments(self, x: Array) -> Records:
         """The `affine.MOMENTS`, as an array of one, for the past in a scaled observation."""
-        x = now[: self._past]
         self.regressor.focus(x)
         if self._nominal is None:
             return self.regressor.focused
@@ -58,10 +57,10 @@ class OneStepEstimator(Estimator):
         self.regressor.update(u, y - f - g * u)
 
     def predict(self, signals: Signals) -> None:
-        if len(signals.expected) > 1:
+        if self._has_others:
             expect_no_change(signals)
-        moments, doubt = self.moments(signals.now), self.regressor.overconfidence
-        _expect(moments, signals.applied.item(), doubt, signals.expected, self._output)
+        moments = self.moments(signals.past)
+        _expect(signals.buffers, moments, self.regressor.overconfidence, self._output)
 
     def correct(self, signals: Signals, learn: bool) -> None:
         if learn and signals.trusted and not signals.patched:

@@ -21,7 +21,7 @@ TRACK = record_type("raw", "clean", *screening.RECORD)
 _ABSURD_START = 2 * screening.ABSURD  # half-ranges from the middle
 
 
-class _Buffers(Bundle):
+class Buffers(Bundle):
     """Those of `Signals`."""
 
     obs: Array
@@ -51,7 +51,7 @@ def _finite(values: Array) -> bool:
 
 
 @in_place
-def _read(buffers: _Buffers, transition: bool) -> tuple[bool, bool, bool]:
+def _read(buffers: Buffers, transition: bool) -> tuple[bool, bool, bool]:
     """Scale an observation, repeating the repairs made when its outputs were first seen.
 
     Returns whether all is valid, whether it continues the last transition, and if it is patched.
@@ -77,7 +77,7 @@ def _read(buffers: _Buffers, transition: bool) -> tuple[bool, bool, bool]:
 
 
 @in_place
-def _screen(buffers: _Buffers) -> tuple[bool, bool]:
+def _screen(buffers: Buffers) -> tuple[bool, bool]:
     tracks, expected, measured = buffers.tracks, buffers.expected, buffers.measured
     n_y, trusted, suspect = len(measured), True, False
     for j in range(n_y):
@@ -126,13 +126,18 @@ class Signals(Storable):
         self._tracks["raw"] = np.inf
 
     @cached_property
-    def _buffers(self) -> _Buffers:
+    def buffers(self) -> Buffers:
         given = self.obs, self.action, self._next_obs, self.spec.obs_scale, self.spec.u_scale
-        return _Buffers(*given, self._tracks, self.now, self.applied, self.expected, self.measured)
+        return Buffers(*given, self._tracks, self.now, self.applied, self.expected, self.measured)
+
+    @cached_property
+    def past(self) -> Array:
+        """The outputs and inputs in `now`."""
+        return self.now[: self.spec.past_size]
 
     def read(self, obs: Any) -> None:
         copy_into(self.obs, "obs", obs)
-        valid, self.continues, self.patched = _read(self._buffers, False)
+        valid, self.continues, self.patched = _read(self.buffers, False)
         if not valid:
             raise ValueError(f"the inputs and references in obs must be finite, got {obs}")
 
@@ -140,7 +145,7 @@ class Signals(Storable):
         copy_into(self.obs, "obs", obs)
         copy_into(self.action, "action", action)
         copy_into(self._next_obs, "next_obs", next_obs)
-        valid, self.continues, self.patched = _read(self._buffers, True)
+        valid, self.continues, self.patched = _read(self.buffers, True)
         if not valid:
             raise ValueError(
                 "action, and the inputs and references in obs and next_obs, must be finite, "
@@ -157,7 +162,7 @@ class Signals(Storable):
 
     def screen(self) -> None:
         """End the transition: judge its outputs against `expected`."""
-        self.trusted, self.suspect = _screen(self._buffers)
+        self.trusted, self.suspect = _screen(self.buffers)
 
     def history(self) -> tuple[Array, Array]:
         """The past outputs and the past inputs in `now`, a row a sample, newest first."""

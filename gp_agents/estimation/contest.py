@@ -3,6 +3,7 @@
 The bank sleeps while the model leads and is not surprised, so a good model pays nothing for it.
 """
 
+import sys
 from math import isnan, log
 from typing import Any
 
@@ -31,6 +32,7 @@ def _evidence(expected: Records, measured: Array) -> float:
     total = 0.0
     for (mean, variance), y in zip(expected.tolist(), measured.tolist(), strict=True):
         if not isnan(y):
+            variance = max(variance, sys.float_info.min)  # a file may hold anything
             score = (y - mean) * (y - mean) / variance
             total -= log(variance) / 2 + (TAIL + 1) / 2 * log(1 + score / TAIL)
     return total

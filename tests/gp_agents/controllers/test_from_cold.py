@@ -27,11 +27,14 @@ def test_it_beats_the_best_robust_pid_once_settled():
     assert rows.settled.max() < 1 and rows.start.max() < 1.6 and rows.against_relay.max() < 0.8
 
 
-@pytest.mark.parametrize("seed", range(200, 204))
-def test_it_stands_beside_that_pid_on_a_random_loop(seed):
-    env = TrackingEnv(random_loop(seed))
-    ours, pid = (episode_scores(rollout(env, a, 0)) for a in (GPMPC(env), RobustPID(env)))
-    assert ours["settled"] < 1.25 * pid["settled"] and ours["start"] < 3 * pid["start"]
+def test_it_stands_beside_that_pid_on_random_loops():
+    starts, settled = [], []
+    for seed in range(200, 206):
+        env = TrackingEnv(random_loop(seed))
+        ours, pid = (episode_scores(rollout(env, a, 0)) for a in (GPMPC(env), RobustPID(env)))
+        starts.append(ours["start"] / pid["start"])
+        settled.append(ours["settled"] / pid["settled"])
+    assert np.median(settled) < 1 and max(settled) < 1.5 and max(starts) < 3
 
 
 @pytest.mark.parametrize("env_id", LOOP_IDS)

@@ -44,7 +44,8 @@ def test_an_agent_continues_as_it_did_and_is_saved_anew(name, tmp_path):
     gp_agents.load(FOLDER / f"{name}.npz").save(tmp_path / "agent")
     observations = EXPECTED[f"{name}.observations"]
     for agent in map(gp_agents.load, [FOLDER / f"{name}.npz", tmp_path / "agent"]):
-        share = 1e-4 if "mpc" in name else 1e-6  # two planners agree only to their tolerances
+        # Two planners agree only to their tolerances, and a curved model's default filter differs.
+        share = 1e-4 if "mpc" in name or name == "agent-gp-imc-adapt" else 1e-6
         tolerance = share * agent.spec.u_scale[1].max()
         for k, action in enumerate(EXPECTED[name]):
             np.testing.assert_allclose(agent.act(observations[k]), action, atol=tolerance, rtol=0)

@@ -92,6 +92,11 @@ class Commissioning(Storable):
         self._until_fit = max(self.least_samples, _FIRST_FIT)
         self._wait = self._until_fit // 2
 
+    @property
+    def _given_lags(self) -> dict[str, int]:
+        lags = self._lags
+        return {"y_lags": lags.y_lags, "u_lags": lags.u_lags, "delay": lags.delay}
+
     def check(self) -> None:
         """Refuse now what a fit would refuse in the running loop."""
         spec, lags = self._spec, Lags.checked(*self._lags)
@@ -170,7 +175,7 @@ class Commissioning(Storable):
         spec, (u, y) = self._spec, self._columns()
         options: dict[str, Any] = {"dt": spec.dt, "kernel": self.kernel, "nominal": self.nominal}
         if self._exact:
-            return identify_exact(u, y, **options, **self._lags._asdict())
+            return identify_exact(u, y, **options, **self._given_lags)
         options |= {"u_names": spec.u_names, "y_names": spec.y_names}
         short, leader = len(u) <= _ROWS_TO_CHOOSE_LAGS, contest.model_leads and contest.filter
         if leader and leader.noise_driven.all() and (short or self._leaves_only_noise(leader)):
@@ -179,7 +184,7 @@ class Commissioning(Storable):
         # The spec's lags hold, unless they are only the default and nothing else depends on them.
         bound = spec.y_lags > 1 or self.nominal or isinstance(self.kernel, Kernel)
         given = bound or short
-        options |= self._lags._asdict() if given else {"delay": spec.delay or None}
+        options |= self._given_lags if given else {"delay": spec.delay or None}
         return identify(u, y, feedback=True, **options)
 
     def _leaves_only_noise(self, leader: LoopFilter) -> bool:

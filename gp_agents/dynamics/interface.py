@@ -27,21 +27,40 @@ class Lags(NamedTuple):
     """The logged values that set a model's state and drive its next step: its regressors,
 
     [y[k], ..., y[k - y_lags + 1], u[k - delay], ..., u[k - delay - u_lags]].
+
+    Where inputs differ in dead time, `stagger` says by how much each is later than `delay`.
     """
 
     y_lags: int
     u_lags: int
     delay: int
+    stagger: tuple[int, ...] = ()
 
     @classmethod
-    def checked(cls, y_lags: Any, u_lags: Any, delay: Any) -> "Lags":
+    def checked(cls, y_lags: Any, u_lags: Any, delay: Any, stagger: Any = ()) -> "Lags":
         lags = whole("y_lags", y_lags, 1, MAX_LAGS), whole("u_lags", u_lags, 0, MAX_LAGS)
-        return cls(*lags, whole("delay", delay, 0, MAX_DELAY))
+        delay = whole("delay", delay, 0, MAX_DELAY)
+        later = tuple(whole("delay", delay + extra, delay, MAX_DELAY) - delay for extra in stagger)
+        return cls(*lags, delay, later if any(later) else ())
+
+    @classmethod
+    def with_delays(cls, y_lags: int, u_lags: int, delays: Any) -> "Lags":
+        """From each input's dead time."""
+        least = min(delays)
+        return cls.checked(y_lags, u_lags, least, [delay - least for delay in delays])
+
+    def delays(self, n_u: int) -> tuple[int, ...]:
+        """Each input's dead time."""
+        return tuple(self.delay + extra for extra in self.stagger or (0,) * n_u)
+
+    @property
+    def longest_delay(self) -> int:
+        return self.delay + max(self.stagger, default=0)
 
     @property
     def history(self) -> int:
         """How many rows a prediction looks back."""
-        return max(self.y_lags, self.u_lags + self.delay + 1)
+        return max(self.y_lags, self.u_lags + self.longest_delay + 1)
 
     def width(self, n_y: int, n_u: int) -> int:
         return self.y_lags * n_y + (self.u_lags + 1) * n_u
@@ -52,7 +71,8 @@ class Lags(NamedTuple):
 
     def names(self, y_names: Any, u_names: Any) -> list[str]:
         lagged = [(name, lag) for lag in range(self.y_lags) for name in y_names]
-        lagged += [(name, self.delay + lag) for lag in range(self.u_lags + 1) for name in u_names]
+        inputs = list(zip(u_names, self.delays(len(u_names)), strict=True))
+        lagged += [(name, delay + lag) for lag in range(self.u_lags + 1) for name, delay in inputs]
         return [f"{name}[k-{lag}]" if lag else f"{name}[k]" for name, lag in lagged]
 
     def split(self, regressors: Array, n_y: int) -> tuple[Array, Array]:

@@ -94,7 +94,7 @@ class LoopFilter(Filter, Estimator):
 
     def _start_from(self, y: Array, u: Array) -> None:
         """From past outputs and inputs, newest first."""
-        y_lags, u_lags, delay = self.dynamics.lags
+        y_lags, u_lags, delay, _ = self.dynamics.lags
         y = y[np.minimum(np.arange(y_lags), len(y) - 1)]
         u = u if len(u) else self._holding_input(y)[None]
         u = u[np.clip(np.arange(-1, delay + u_lags), 0, len(u) - 1)]  # from a stand-in for u[k]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from gp_agents.arrays import Records
 from gp_agents.dynamics.interface import Dynamics, Lags
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.dynamics.sensor import sensors_with
@@ -15,12 +14,13 @@ from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.likelihood import fit_kernel
 from gp_agents.gp.regressor import floored
 from gp_agents.identification import arx, lagged_models
+from gp_agents.identification.assembly import assembled
 from gp_agents.identification.candidates import ITERATIONS, Candidate
 from gp_agents.identification.dataset import MIN_ROWS, SELECTION_ROWS, Dataset
 from gp_agents.identification.fitting import Fit, FreeRun
-from gp_agents.identification.model import ANCHORS, Model
+from gp_agents.identification.model import Model
 from gp_agents.identification.noise import estimate_noise
-from gp_agents.identification.rows import Rows, spread_out, thinned
+from gp_agents.identification.rows import spread_out
 from gp_agents.identification.selection import Selection, most_trials
 from gp_agents.threads import one_thread
 from gp_envs.checks import whole
@@ -78,7 +78,7 @@ def identify(
         rows = data.rows(best.model.lags)
         fit = best.fit(data, rows, rows.all).fit
         sensors = estimate_noise(fit, data, shared[rows.lags])
-    return _model(data, rows, fit, sensors, best.describe())
+    return assembled(data, rows, fit, sensors, best.describe())
 
 
 @one_thread
@@ -95,7 +95,7 @@ def identify_arx(
     rows = data.rows(arx.lags_to_try(data, y_lags, u_lags, delay)[-1])
     linear = Candidate.linear(data, rows)
     fit = lagged_models.fit_one_step(linear.model, rows, rows.all, linear.variance)
-    return _model(data, rows, fit, sensors_with(linear.variance), "linear ARX")
+    return assembled(data, rows, fit, sensors_with(linear.variance), "linear ARX")
 
 
 @one_thread
@@ -107,7 +107,7 @@ def identify_one_step(
     rows = data.rows(lags)
     candidate = Candidate.linear(data, rows).with_likeliest_kernel(rows, kernel)
     fit = lagged_models.fit_one_step(candidate.model, rows, rows.all, candidate.variance)
-    return _model(
+    return assembled(
         data, rows, fit, estimate_noise(fit, data, rows, _SENSOR_PRICE), candidate.describe()
     )
 
@@ -142,7 +142,7 @@ def identify_exact(
     fit = lagged_models.fit_one_step(model, rows, rows.all, variance)
     sensors = data.sensors.copy()
     sensors["process"] = variance
-    return _model(data, rows, fit, sensors, "exact one-step GP")
+    return assembled(data, rows, fit, sensors, "exact one-step GP")
 
 
 @one_thread
@@ -164,21 +164,6 @@ def fit_dynamics(dynamics: Dynamics, u: Any, y: Any, *, dt: float | None = None)
     fit = run.solve(_ROUNDS_FROM_A_GUESS, ITERATIONS)
     some_rows = data.rows(rows.lags, spread_out(rows.index, SELECTION_ROWS))
     sensors = estimate_noise(fit, data, some_rows)
-    return _model(data, rows, fit, sensors, f"{type(dynamics).__name__}, fitted on free-run error")
-
-
-def _model(data: Dataset, rows: Rows, fit: Fit, sensors: Records, method: str) -> Model:
-    edge = [*rows.x.argmin(axis=0), *rows.x.argmax(axis=0)]  # of the trained region
-    return Model(
-        dynamics=fit.dynamics,
-        weights=fit.weights,
-        cov=fit.cov,
-        sensors=sensors,
-        anchors=rows.x[np.union1d(thinned(len(rows), ANCHORS), edge)],
-        u_scale=data.u_scale,
-        y_scale=data.y_scale,
-        dt=data.dt,
-        u_names=data.u_names,
-        y_names=data.y_names,
-        method=method,
+    return assembled(
+        data, rows, fit, sensors, f"{type(dynamics).__name__}, fitted on free-run error"
     )

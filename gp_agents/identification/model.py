@@ -1,6 +1,6 @@
 """An identified model, in the log's own units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Model(Storable):
         anchors: A sample of the logged regressors, which marks the trained region.
         u_scale: Rows: the middle and half-width of the logged inputs; `y_scale` likewise.
         method: How the model was fitted, in words.
+        rivals: Other models that the log cannot tell from this one. `simulate` and `predict`
+            average over all, each by its `share`.
+        miss: The deviation of free runs on held-back rows, for each output, if there were any.
+        notes: What was done to the log, or found in it, that its owner should know.
     """
 
     dynamics: Dynamics
@@ -51,6 +55,10 @@ class Model(Storable):
     u_names: tuple[str, ...] | None
     y_names: tuple[str, ...] | None
     method: str
+    rivals: tuple["Model", ...] = ()
+    share: float = 1.0
+    miss: Array | None = None
+    notes: tuple[str, ...] = ()
 
     saved_settings = tuple(__annotations__)  # all of the above
 
@@ -66,6 +74,18 @@ class Model(Storable):
         if not self.anchors.size:
             raise ValueError("a model needs some anchors")
         self.dt = self.dt and positive("dt", self.dt)
+        self.share, self.notes = positive("share", self.share), tuple(map(str, self.notes))
+        self.miss = None if self.miss is None else shaped("miss", self.miss, self.n_y)
+        self.rivals = tuple(self.rivals)
+        if any((rival.n_u, rival.n_y) != (self.n_u, self.n_y) for rival in self.rivals):
+            raise ValueError("a model's rivals must have its inputs and outputs")
+        if len(self.lags.delays(self.n_u)) != self.n_u:
+            raise ValueError("a model needs a delay for each input")
+
+    @property
+    def members(self) -> tuple["Model", ...]:
+        """This model and its rivals, each on its own."""
+        return replace(self, rivals=()), *self.rivals
 
     def _loaded(self) -> None:
         self.dynamics.equations()  # lays the kernels out, which checks them
@@ -99,6 +119,11 @@ class Model(Storable):
     @property
     def delay(self) -> int:
         return self.lags.delay
+
+    @property
+    def delays(self) -> tuple[int, ...]:
+        """Each input's dead time in samples. `delay` is the least."""
+        return self.lags.delays(self.n_u)
 
     @property
     def x_scale(self) -> Array:
@@ -163,6 +188,12 @@ class Model(Storable):
             out[known:] = np.where(np.isnan(out[known:]), means, out[known:])
         return out[:, 0] if np.ndim(y_start) < 2 and self.n_y == 1 else out
 
+    def free_run(self, u: Any, y_start: Any) -> tuple[Array, Array]:
+        """`simulate`'s outputs, and their deviation."""
+        mean = self.simulate(u, y_start)
+        deviation = self.noise_std if self.miss is None else self.miss * self.y_scale[1]
+        return mean, np.broadcast_to(deviation, mean.shape).copy()
+
     def predict(self, u: Any, y: Any) -> tuple[Array, Array]:
         """Mean and deviation of each row of y given the rows before it; NaN if they are too few."""
         rows = Rows.of(*self._scaled(u, y), self.lags)
@@ -196,7 +227,7 @@ class Model(Storable):
             logged_y,
             dt=self.dt or 1.0,
             y_lags=self.y_lags,
-            u_lags=self.u_lags + self.delay,
+            u_lags=self.u_lags + self.lags.longest_delay,
             preview=preview,
             noise_std=self.noise_std,
             delay=self.delay,
@@ -235,7 +266,7 @@ class Model(Storable):
     def examples(self, spec: LoopSpec, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Noisy transitions from the trained region, in the spec's layout and scale."""
         self.check_fits(spec)
-        if self.lags != (spec.y_lags, spec.u_lags, 0):
+        if self.lags != Lags(spec.y_lags, spec.u_lags, 0):
             raise ValueError(
                 f"{self!r} can start a dual controller only with no delay and the spec's lags: "
                 f"identify it with y_lags={spec.y_lags}, u_lags={spec.u_lags}, delay=0"

@@ -35,7 +35,8 @@ def columns_of(rows: Array, n_u: int) -> tuple[Array, Array]:
 def regressors_of(u: Array, y: Array, index: Any, lags: Lags) -> Array:
     """Those that predict y[index]. Rows before the first repeat it."""
     parts = [y[np.maximum(index - 1 - i, 0)] for i in range(lags.y_lags)]
-    parts += [u[np.maximum(index - 1 - lags.delay - i, 0)] for i in range(lags.u_lags + 1)]
+    acting = index[:, None] - 1 - np.array(lags.delays(u.shape[1]))
+    parts += [np.take_along_axis(u, np.maximum(acting - i, 0), 0) for i in range(lags.u_lags + 1)]
     return np.hstack(parts)
 
 

@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from gp_agents.logs.log import PlantLog
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_WIDTH = 100
 _COLUMN = "A column's name, or its number from 1; repeat for more."
 
 
 @click.command()
-@click.argument("log", type=_FILE)
+@click.argument("logs", type=_FILE, nargs=-1, required=True)
 @click.option("--input", "inputs", multiple=True, required=True, help=_COLUMN)
 @click.option("--output", "outputs", multiple=True, required=True, help=_COLUMN)
 @click.option(
@@ -42,24 +43,32 @@ _COLUMN = "A column's name, or its number from 1; repeat for more."
 @click.option("--delay", type=int, help="Dead time in samples.")
 @click.option("--dt", type=float, help="Sample time, in place of the time column's.")
 def fit(
-    log: Path, inputs: tuple[str, ...], outputs: tuple[str, ...], out: Path | None, force: bool,
-    time: str | None, no_clock: bool, encoding: str | None, sheet: str | None,
+    logs: tuple[Path, ...], inputs: tuple[str, ...], outputs: tuple[str, ...], out: Path | None,
+    force: bool, time: str | None, no_clock: bool, encoding: str | None, sheet: str | None,
     validate: Path | None, validate_input: tuple[str, ...], validate_output: tuple[str, ...],
     validate_sheet: str | None, **options: Any,
 ) -> None:  # fmt: skip
-    """Identify a model from a log (CSV, .xlsx, .mat, .gz), and validate it beside linear ARX."""
+    """Identify a model from a log (CSV, .xlsx, .mat, .gz), and validate it beside linear ARX.
+
+    Several logs are taken as separate runs of one plant.
+    """
     from gp_agents.evaluation import tables
+    from gp_agents.identification.summary import one_line
     from gp_agents.identification.workflow import fit_and_validate
     from gp_agents.logs.reading import read_log
     from gp_agents.storage import atomic_write
 
     if time and no_clock:
         raise click.UsageError("give --time or --no-clock, not both")
+    sources = [*logs, validate or logs[0]]
+    other_data = validate or validate_input or validate_output or validate_sheet
+    if other_data and not validate and len(logs) > 1:
+        raise click.UsageError("with several logs, name the validation file with --validate")
     targets = [out, out.with_name(f"{out.stem}-validation.png")] if out else []
     for target in targets:
         if not target.parent.is_dir():
             raise click.ClickException(f"there is no folder {target.parent}")
-        if target.exists() and any(target.samefile(source) for source in (log, validate or log)):
+        if target.exists() and any(map(target.samefile, sources)):
             raise click.ClickException(f"{target} is a log: choose another --out")
         if target.exists() and not force:
             raise click.ClickException(f"{target} exists: choose another --out, or add --force")
@@ -74,16 +83,19 @@ def fit(
         click.echo(textwrap.indent(found.summary(options["dt"]), "  "))
         return found
 
-    data, test = read("Log", log, inputs, outputs, sheet), None
-    if validate or validate_input or validate_output or validate_sheet:
+    runs, test = [read("Log", log, inputs, outputs, sheet) for log in logs], None
+    if other_data:
         columns = validate_input or inputs, validate_output or outputs
         page = validate_sheet or (None if validate else sheet)
-        test = read("Validation", validate or log, *columns, page)
-    model, validation = fit_and_validate(data, test, progress=sys.stderr.isatty(), **options)
-    click.echo(model)
-    click.echo(tables.render(tables.validation(validation.table()), "text"), nl=False)
+        test = read("Validation", sources[-1], *columns, page)
+    checked = fit_and_validate(runs, test, progress=sys.stderr.isatty(), **options)
+    time_unit = runs[0].time_unit if options["dt"] is None else None
+    click.echo(f"\n{checked.model}\n{checked.summary.text(time_unit)}\n")
+    click.echo(tables.render(tables.validation(checked.validation.table()), "text"))
+    for finding in checked.findings:
+        click.echo(textwrap.fill(one_line(finding), _WIDTH))
     if targets:
-        model.save(targets[0])
+        checked.model.save(targets[0])
         with atomic_write(targets[1]) as file:
-            validation.plot().savefig(file, format="png")
+            checked.validation.plot().savefig(file, format="png")
         click.echo(f"Model: {targets[0]}\nPicture: {targets[1]}")

@@ -48,11 +48,13 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def validation(table: pd.DataFrame) -> pd.DataFrame:
-    """A model's validation figures, as text."""
+    """A model's validation figures, as text. A free run that means little gets none."""
+    stable = table.stability == "stable"
     figures = {
         "one-step RMSE": table.one_step.map(number),
-        "free-run RMSE": table.free_run.map(number),
         "95% band covers": table.coverage.map("{:.1%}".format),
+        "free-run RMSE": table.free_run.map(number).where(stable, "(" + table.stability + ")"),
+        "its band covers": table.free_run_coverage.map("{:.1%}".format).where(stable, "-"),
     }
     return table[["output", "model"]].assign(**figures)
 

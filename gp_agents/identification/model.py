@@ -13,11 +13,13 @@ from gp_agents.dynamics.simulation import Simulator
 from gp_agents.estimation.filter import Filter
 from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.gp.affine import LEAST_NOISE
+from gp_agents.identification import responses
 from gp_agents.identification.rehearsal import ModelPlant
 from gp_agents.identification.rows import Rows, checked_log, regressors_of
+from gp_agents.identification.summary import Summary, summarise
 from gp_agents.scale import scaled, seen_from, unscaled
 from gp_agents.storage import Storable
-from gp_envs.checks import Array, columns, numbers, positive
+from gp_envs.checks import Array, columns, numbers, per_channel, positive
 from gp_envs.env import TrackingEnv
 from gp_envs.spec import LoopSpec, channel_names
 
@@ -91,8 +93,9 @@ class Model(Storable):
         self.dynamics.equations()  # lays the kernels out, which checks them
 
     def __repr__(self) -> str:
+        delay = self.delays if self.lags.stagger else self.delay
         return (
-            f"Model({self.method}; y_lags={self.y_lags}, u_lags={self.u_lags}, delay={self.delay}, "
+            f"Model({self.method}; y_lags={self.y_lags}, u_lags={self.u_lags}, delay={delay}, "
             f"dt={self.dt})"
         )
 
@@ -218,8 +221,40 @@ class Model(Storable):
             )
         return scaled(u, self.u_scale), scaled(y, self.y_scale)
 
+    def summary(self, *, u: Any = None, y: Any = None, seed: int = 0) -> Summary:
+        """Gains, time constants, dead times and stability, with 95% intervals. Print it.
+
+        They hold at the steady state with inputs `u`, or with outputs `y`, or else at the one
+        nearest to the middle of the log.
+        """
+        return summarise(self, u, y, seed)
+
+    def step_response(
+        self,
+        *,
+        u: Any = None,
+        y: Any = None,
+        size: Any = None,
+        steps: int | None = None,
+        seed: int = 0,
+    ) -> responses.StepResponse:
+        """To a step in each input, from a steady state chosen as in `summary`.
+
+        By default `size` is a tenth of the logged range, and `steps` is enough samples to settle.
+        """
+        return responses.step_response(self, u, y, size, steps, seed)
+
+    def to_control(self, *, u: Any = None, y: Any = None) -> Any:
+        """A discrete `control.StateSpace` for changes from a steady state, as in `summary`."""
+        return responses.to_control(self, u, y)
+
     def loop_spec(self, u_range: Any = None, *, preview: int = 1, tracked: Any = None) -> LoopSpec:
-        """A spec that fits the model. The input's range is the logged one unless given."""
+        """A spec that fits the model. The input's range is the logged one unless given.
+
+        Each end of `u_range` is one number for all inputs, or one for each.
+        """
+        if np.iterable(u_range) and len(u_range) == 2:
+            u_range = [per_channel("each end of u_range", end, self.n_u) for end in u_range]
         ends = np.array([[-1.0], [1.0]])
         logged_u, logged_y = unscaled(ends, self.u_scale), unscaled(ends, self.y_scale)
         return LoopSpec(

@@ -1,7 +1,8 @@
 """A model's errors on data that it did not fit, beside those of a baseline."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,82 +10,173 @@ import pandas as pd
 from gp_agents.dynamics.interface import Lags
 from gp_agents.identification.model import Model
 from gp_agents.identification.noise import BAND
+from gp_agents.identification.operating import names_of
+from gp_agents.identification.picture import Panels
 from gp_agents.identification.rows import Rows, checked_log
+from gp_agents.identification.summary import Summary
 from gp_envs.checks import Array, whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+GIVEN = 50  # rows that set the state, as in the field's benchmarks
+_QUIET = 0.1  # of a half-range: an output that varies less has not been put to the test
+# Shares of an output's variance that a free run explains.
+_NEARLY_NOTHING, _POOR = 0.25, 0.7
+
+
+class Prediction(NamedTuple):
+    """A row a sample, with NaN in rows that are not scored."""
+
+    free_run: Array
+    mean: Array  # one step ahead
+    std: Array
+    free_run_std: Array
+
+
+def rms(errors: Array) -> Array:
+    """Of each column. A run that broke down has infinite error."""
+    with np.errstate(over="ignore"):
+        return np.sqrt(np.mean(np.where(np.isnan(errors), np.inf, errors) ** 2, axis=0))
+
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """Measured outputs `y`, and by model name each (free run, one-step mean, one-step deviation).
+    """Measured `u` and `y`, a mask of the rows that are `scored`, and models' predictions by name.
 
-    All have a row a sample, with NaN in rows that are not scored.
+    The first model is the subject of the findings and of the picture.
     """
 
-    names: tuple[str, ...]
+    u: Array
     y: Array
-    predictions: dict[str, tuple[Array, Array, Array]]
+    scored: Any
+    models: dict[str, Model]
+    predictions: dict[str, Prediction]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return names_of(next(iter(self.models.values())))[1]
+
+    @cached_property
+    def summaries(self) -> dict[str, Summary]:
+        return {name: model.summary() for name, model in self.models.items()}
+
+    def errors(self, name: str) -> tuple[Array, Array]:
+        """A model's one-step and free-run errors in the scored rows."""
+        prediction = self.predictions[name]
+        return (self.y - prediction.mean)[self.scored], (self.y - prediction.free_run)[self.scored]
 
     def table(self) -> pd.DataFrame:
+        """RMS errors, and the shares of them that the 95% bands cover: `coverage` is one step's.
+
+        A free run says little of a model whose `stability` is not "stable".
+        """
         rows = []
         for j, output in enumerate(self.names):
-            for name, parts in self.predictions.items():
-                scored = ~np.isnan(parts[0][:, j])
-                y, free, mean, std = (part[scored, j] for part in (self.y, *parts))
-                errors = [np.sqrt(np.mean((y - guess) ** 2)) for guess in (mean, free)]
-                rows.append([output, name, *errors, np.mean(np.abs(y - mean) <= BAND * std)])
-        return pd.DataFrame(rows, columns=["output", "model", "one_step", "free_run", "coverage"])
+            for name, prediction in self.predictions.items():
+                one, free = (errors[:, j] for errors in self.errors(name))
+                rows.append(
+                    {
+                        "output": output,
+                        "model": name,
+                        "one_step": rms(one),
+                        "free_run": rms(free),
+                        "coverage": self._covered(one, prediction.std[:, j]),
+                        "free_run_coverage": self._covered(free, prediction.free_run_std[:, j]),
+                        "stability": self.summaries[name].stability_of(j),
+                    }
+                )
+        return pd.DataFrame(rows)
+
+    def _covered(self, errors: Array, std: Array) -> float:
+        return float(np.mean(np.abs(errors) <= BAND * std[self.scored]))
+
+    def findings(self, name: str | None = None) -> list[str]:
+        """In plain words, where a model fails or where its figures mean little."""
+        name = name or next(iter(self.models))
+        one, free = map(rms, self.errors(name))
+        spread, quiet = self.y[self.scored].std(axis=0), _QUIET * self.models[name].y_scale[1]
+        unchanged = rms(np.diff(self.y, axis=0)[self.scored[1:]])
+        found = []
+        for j, output in enumerate(self.names):
+            stability = self.summaries[name].stability_of(j)
+            with np.errstate(all="ignore"):
+                explained = 1 - (free[j] / spread[j]) ** 2
+            if stability != "stable":
+                found.append(
+                    f"The model of {output} is {stability}, so its free run drifts off even if it "
+                    "is right. Judge it one step ahead, where assuming no change gives an RMSE of "
+                    f"{unchanged[j]:.3g}. If the plant is stable, the model is wrong."
+                )
+                if one[j] >= unchanged[j]:
+                    found.append(f"The model explains nearly nothing of {output}: do not use it.")
+            elif max(spread[j], free[j]) < quiet[j]:
+                found.append(f"{output} hardly moves in these rows, so they test little.")
+            elif explained < _POOR:
+                much = "nearly nothing" if explained < _NEARLY_NOTHING else f"only {explained:.0%}"
+                found.append(
+                    f"The model explains {much} of {output} in these rows: its free run is off by "
+                    f"{free[j]:.3g}, and their mean by {spread[j]:.3g}. Do not rely on it."
+                )
+        return found
 
     def plot(self) -> "Figure":
+        """For each output: the free runs; the first model's errors; and what that model says."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(12, 0.6 + 3 * len(self.names)), layout="constrained")
-        grid = figure.subplots(len(self.names), 2, sharex=True, squeeze=False)
-        shown, (_, mean, std) = slice(5000), next(iter(self.predictions.values()))
-        for j, (left, right) in enumerate(grid):
-            left.plot(self.y[shown, j], "k", linewidth=1, label="measured")
-            left.set_ylabel(self.names[j], parse_math=False)
-            low, high = left.get_ylim()
-            for name, (free, _, _) in self.predictions.items():
-                left.plot(free[shown, j], linewidth=1.2, label=name)
-            left.set_ylim(low - (high - low) / 4, high + (high - low) / 4)
-            reach = BAND * std[shown, j]
-            right.fill_between(np.arange(len(reach)), -reach, reach, alpha=0.3, linewidth=0)
-            right.plot((self.y - mean)[shown, j], "k.", markersize=2)
-        grid[0, 0].set_title("free run")
-        grid[0, 0].legend()
-        grid[0, 1].set_title("one-step error and 95% band")
-        for axes in grid[-1]:
-            axes.set_xlabel("sample")
+        name, prediction = next(iter(self.predictions.items()))
+        panels = Panels(self.models[name], self.u, self.y)
+        runs = {name: each.free_run for name, each in self.predictions.items()}
+        figure = Figure(figsize=(13, 8 * len(self.names)), layout="constrained")
+        grid = figure.add_gridspec(3 * len(self.names), 3)
+        for j, errors in enumerate((self.y - prediction.mean).T):
+            stability = self.summaries[name].stability_of(j)
+            title = "free run and 95% band"
+            title += f", which mean little: the model is {stability}" * (stability != "stable")
+            top = figure.add_subplot(grid[3 * j, :])
+            panels.free_run(top, j, runs, prediction.free_run_std, title)
+            axes = [figure.add_subplot(grid[3 * j + 1 + k // 3, k % 3]) for k in range(6)]
+            panels.one_step(axes[0], errors, prediction.std[:, j])
+            panels.autocorrelation(axes[1], errors)
+            panels.cross_correlation(axes[2], errors)
+            panels.step_response(axes[3], j)
+            panels.static_curve(axes[4], j)
+            panels.trained_region(axes[5], j)
         return figure
 
 
-def validate(models: Model | dict[str, Model], u: Any, y: Any, *, given: int = 50) -> Validation:
+def longest_history(*models: Model) -> int:
+    return max(member.lags.history for model in models for member in model.members)
+
+
+def validate(
+    models: Model | dict[str, Model], u: Any, y: Any, *, given: int = GIVEN, first: int = 0
+) -> Validation:
     """Score models on the same rows: each unbroken stretch, less the `given` that set the state.
 
-    At most half of a stretch is given.
+    At most half of a stretch is given, unless a model looks further back. Rows before `first` only
+    set the state.
     """
     models = {"model": models} if isinstance(models, Model) else models
-    (u, y), first = checked_log(u, y), next(iter(models.values()))
-    whole("given", given, 1, len(y) + 50)
-    history = max(model.lags.history for model in models.values())
-    rows = Rows.of(u, y, Lags(1, 0, 0))
-    stretches = [
-        (rows.index[run.start] - 1, rows.index[run.stop - 1] + 1)
-        for run in rows.stretches()
-        if run.stop - run.start >= history
-    ]
-    if not stretches:
+    u, y = checked_log(u, y)
+    whole("given", given, 1, len(y) + GIVEN)
+    whole("first", first, 0, len(y) - 1)
+    history, rows = longest_history(*models.values()), Rows.of(u, y, Lags(1, 0, 0))
+    runs, scored = [], np.zeros(len(y), bool)
+    for stretch in rows.stretches():
+        start, stop = rows.index[stretch.start] - 1, rows.index[stretch.stop - 1] + 1
+        known = max(start + min(given, (stop - start) // 2), start + history, first)
+        if known < stop:
+            runs.append((start, known, stop))
+            scored[known:stop] = True
+    if not runs:
         raise ValueError(f"too few rows to validate on: {history + 1} unbroken ones are needed")
     predictions = {}
     for name, model in models.items():
-        free = np.full_like(y, np.nan)
-        for start, stop in stretches:
-            known = max(min(given, (stop - start) // 2), history)
+        free = np.full((2, *y.shape), np.nan)
+        for start, known, stop in runs:
             inputs = np.vstack([u[start : stop - 1], u[stop - 2]])  # the last one has no effect
-            free[start + known : stop] = model.simulate(inputs, y[start : start + known])[known:]
-        mean, std = np.where(np.isnan(free), np.nan, model.predict(u, y))
-        predictions[name] = (free, mean, std)
-    return Validation(first.y_names or tuple(f"y{j + 1}" for j in range(first.n_y)), y, predictions)
+            free[:, start:stop] = model.free_run(inputs, y[start:known])
+        parts = free[0], *model.predict(u, y), free[1]
+        predictions[name] = Prediction(*np.where(scored[:, None], parts, np.nan))
+    return Validation(u, y, scored, models, predictions)

@@ -1,52 +1,122 @@
-"""From a log to a validated model."""
+"""From logs to a model, and to figures that hold for that model.
 
-from typing import Any
+With a second log, the one model is scored on it. Otherwise a fit to the first three quarters is
+scored on the last. A fit to all the rows should be better, but nothing is left to check it on, so
+it is kept only if it does about as well as the checked one, on those rows and on the whole log.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gp_agents.identification.identify import identify, identify_arx
 from gp_agents.identification.model import Model
-from gp_agents.identification.validation import Validation, validate
+from gp_agents.identification.operating import kind_of
+from gp_agents.identification.summary import Summary
+from gp_agents.identification.validation import GIVEN, Validation, longest_history, rms, validate
 from gp_agents.logs.log import PlantLog
+from gp_envs.checks import Array
 
 HELD_BACK = 0.25
+_WORSE = 1.25  # times the error: more than two good fits to much the same rows differ by
+_NO_MATTER = 1e-3  # half-ranges of error, below which the ratio is rounding's
+_DT_TOLERANCE = 0.05
+
+
+class Checked(NamedTuple):
+    """The model to save, which is the first in `validation`, and what to know about its figures."""
+
+    model: Model
+    validation: Validation
+    findings: list[str]
+
+    @property
+    def summary(self) -> Summary:
+        return next(iter(self.validation.summaries.values()))
+
+
+def _joined(parts: list[Array]) -> Array:
+    """With a gap between one run and the next."""
+    gap = np.full((1, parts[0].shape[1]), np.nan)
+    return np.vstack([rows for part in parts for rows in (gap, part)][1:])
+
+
+def _sample_time(logs: Sequence[PlantLog]) -> float | None:
+    known = [log.dt for log in logs if log.dt]
+    for other in known[1:]:
+        if not np.isclose(other, known[0], rtol=_DT_TOLERANCE, atol=0):
+            raise ValueError(f"one log has dt = {known[0]:g}, but another {other:g}")
+    return known[0] if known else None
 
 
 def fit_and_validate(
-    log: PlantLog,
+    logs: Sequence[PlantLog],
     test: PlantLog | None = None,
     *,
-    y_lags: int | None = None,
-    u_lags: int | None = None,
-    delay: int | None = None,
     dt: float | None = None,
     progress: bool = False,
-) -> tuple[Model, Validation]:
-    """A model of the whole log, and how the method does beside ARX on rows that it did not fit.
+    **lags: Any,
+) -> Checked:
+    """A model of the logs, which are runs of one plant, checked beside ARX. `lags` are for both."""
+    logged_dt = _sample_time([*logs, test] if test else logs)
+    u, y = _joined([log.u for log in logs]), _joined([log.y for log in logs])
+    names: dict[str, Any] = {"u_names": logs[0].u_names, "y_names": logs[0].y_names}
+    options = {"dt": logged_dt if dt is None else dt, "progress": progress, **names, **lags}
 
-    Those are `test`'s, or else the log's last quarter, scored by a fit to the rest.
-    """
-    lags: dict[str, Any] = {"y_lags": y_lags, "u_lags": u_lags, "delay": delay}
-    if test and test.dt and log.dt and not np.isclose(test.dt, log.dt, rtol=0.05, atol=0):
-        raise ValueError(f"the log has dt = {log.dt:g}, but the validation data {test.dt:g}")
+    def fitted(rows: int) -> tuple[Model, Model]:
+        return identify(u[:rows], y[:rows], **options), identify_arx(u[:rows], y[:rows], **lags)
 
-    def fitted(rows: slice) -> Model:
-        return identify(
-            log.u[rows], log.y[rows], **lags, dt=log.dt if dt is None else dt,
-            u_names=log.u_names, y_names=log.y_names, progress=progress,
-        )  # fmt: skip
-
-    model = scored = fitted(slice(None))
-    split, given = len(log.y), 50
     if test is None:
-        split = int(len(log.y) * (1 - HELD_BACK))
-        given = min(given, split, len(log.y) - split)
-        try:
-            scored = fitted(slice(split))
-        except ValueError as error:
-            raise ValueError(f"with the last quarter held back for validation, {error}") from None
-        u, y = log.u[split - given :], log.y[split - given :]
-    else:
-        u, y = test.u, test.y
-    baseline = identify_arx(log.u[:split], log.y[:split], **lags)
-    return model, validate({"GP": scored, "ARX": baseline}, u, y, given=given)
+        return _checked_on_last_rows(fitted, u, y)
+    model, baseline = fitted(len(y))
+    validation = validate({kind_of(model): model, "ARX": baseline}, test.u, test.y)
+    opening = "The figures are for the validation data, which the model has not seen."
+    return Checked(model, validation, [opening, *validation.findings()])
+
+
+def _checked_on_last_rows(
+    fitted: Callable[[int], tuple[Model, Model]], u: Array, y: Array
+) -> Checked:
+    (whole, whole_baseline), split = fitted(len(y)), int(len(y) * (1 - HELD_BACK))
+    whole_name = f"{kind_of(whole)}, all rows"
+    try:
+        part, baseline = fitted(split)
+        part_name = f"{kind_of(part)}, first 3/4"
+        models = {whole_name: whole, part_name: part, "ARX, first 3/4": baseline}
+        start = max(split - GIVEN - longest_history(*models.values()), 0)
+        validation = validate(models, u[start:], y[start:], first=split - start)
+    except ValueError as refusal:
+        validation = validate({whole_name: whole, "ARX, all rows": whole_baseline}, u, y, given=1)
+        opening = (
+            "NOT VALIDATED: the figures are for the rows that were fitted, and flatter the model. "
+            f"Log a second test for --validate. With the last quarter held back, {refusal}"
+        )
+        return Checked(whole, validation, [opening, *validation.findings()])
+
+    findings = [f"The figures are for the last quarter, which '{part_name}' has not seen."]
+    doubts = validation.findings(part_name)
+    stable = validation.summaries[part_name].stability == "stable"
+    everywhere = validate({whole_name: whole, part_name: part}, u, y)
+    for rows, scores in ("the last quarter", validation), ("the whole log", everywhere):
+        # The free run is the sterner test, where it means something.
+        new, old = (rms(scores.errors(name)[stable]) for name in (whole_name, part_name))
+        excess = new / (old + _NO_MATTER * whole.y_scale[1])
+        if excess.max() > _WORSE:
+            j = np.argmax(excess)
+            findings.append(
+                f"That model is the one kept. A fit to all rows did worse on {rows}: an RMSE of "
+                f"{new[j]:.3g} for {old[j]:.3g} in {validation.names[j]}."
+            )
+            others = {name: model for name, model in models.items() if name != whole_name}
+            predictions = {name: validation.predictions[name] for name in others}
+            kept = replace(validation, models=others, predictions=predictions)
+            return Checked(part, kept, findings + doubts)
+    findings.append(
+        f"The model kept is '{whole_name}', which is no worse there or on the whole log. "
+        "It has seen those rows, so its own figures flatter it."
+    )
+    own = validation.findings()
+    unseen = [f"Fitted without the last quarter: {doubt}" for doubt in doubts if doubt not in own]
+    return Checked(whole, validation, findings + own + unseen)

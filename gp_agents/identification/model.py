@@ -253,7 +253,7 @@ class Model(Storable):
 
         Each end of `u_range` is one number for all inputs, or one for each.
         """
-        if np.iterable(u_range) and len(u_range) == 2:
+        if np.iterable(u_range):
             u_range = [per_channel("each end of u_range", end, self.n_u) for end in u_range]
         ends = np.array([[-1.0], [1.0]])
         logged_u, logged_y = unscaled(ends, self.u_scale), unscaled(ends, self.y_scale)

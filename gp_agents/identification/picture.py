@@ -32,7 +32,9 @@ def correlation(errors: Array, signal: Array, lags: int) -> Array:
 def chance_correlation(errors: Array, signal: Array, lags: int) -> float:
     """The 95% bound on that of unrelated signals, each with its own memory (Bartlett)."""
     memory = correlation(errors, errors, lags)[1:] @ correlation(signal, signal, lags)[1:]
-    return float(BAND * np.sqrt(max(1 + 2 * memory, 1) / np.count_nonzero(~np.isnan(errors))))
+    return float(
+        BAND * np.sqrt(max(1 + 2 * float(memory), 1.0) / np.count_nonzero(~np.isnan(errors)))
+    )
 
 
 def _label(axes: Any, title: str, x: str, y: str = "") -> None:
@@ -46,7 +48,7 @@ def _legend(axes: Any, lines: list[Any], names: Any) -> None:
         text.set_parse_math(False)
 
 
-def _band(axes: Any, x: Array, low: Array, high: Array, colour: str = "C0") -> None:
+def _band(axes: Any, x: Any, low: Array, high: Array, colour: str = "C0") -> None:
     axes.fill_between(x, low, high, color=colour, alpha=0.25, linewidth=0)
 
 

@@ -7,7 +7,7 @@ that show. The b enter linearly and are solved for; the a and the dead time are 
 Levenberg-Marquardt, for a stack of responses at once, since there are hundreds. Time is in samples.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Responses(NamedTuple):
     values: Array
     weights: Array
 
-    def rows(self, index: Array) -> "Responses":
+    def rows(self, index: Any) -> "Responses":
         return Responses(*(part[index] for part in self))
 
 
@@ -136,7 +136,9 @@ def simplest(response: Responses, a: Array) -> Reduced:
         starts = _starts(order, response, own_poles)
         fits = refitted(starts, zeros, response.rows(np.zeros(len(starts), int)))
         best = [np.argmin(fits.misfit)]
-        found.append(Reduced(fits.parameters[best], zeros, fits.numerators[best], fits.misfit[best]))
+        found.append(
+            Reduced(fits.parameters[best], zeros, fits.numerators[best], fits.misfit[best])
+        )
         if fits.misfit[best] < _GOOD:
             return found[-1]
     least = min(fit.misfit[0] for fit in found)

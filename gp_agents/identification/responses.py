@@ -8,7 +8,14 @@ import numpy as np
 
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.extras import require
-from gp_agents.identification.operating import Fitted, Plants, Rest, drawn, names_of, operating_point
+from gp_agents.identification.operating import (
+    Fitted,
+    Plants,
+    Rest,
+    drawn,
+    names_of,
+    operating_point,
+)
 from gp_agents.scale import unscaled
 from gp_agents.threads import one_thread
 from gp_envs.checks import Array, per_channel, whole
@@ -34,7 +41,7 @@ def linear_steps(rests: Sequence[Rest]) -> Array:
     x, stride = np.zeros_like(b), 1
     outputs = [c @ x]
     with np.errstate(all="ignore"):
-        for wanted in _STRIDES:
+        for wanted in _STRIDES.tolist():
             if wanted > stride:
                 a, b, stride = a @ a, a @ b + b, wanted
             x = a @ x + b
@@ -57,8 +64,8 @@ def times_to_settle(response: Array) -> int:
     """How many of its times it takes for a response to stay near its last value, and some more."""
     response = response.reshape(len(response), -1)
     away = np.abs(response - response[-1]) > _SETTLED * np.abs(response).max()
-    last = max(np.flatnonzero(away.any(axis=1)), default=0)
-    return min(max(last + _PER_OCTAVE // 2, _LEAST_STEPS), len(response))
+    last = np.flatnonzero(away.any(axis=1)).max(initial=0)
+    return min(max(int(last) + _PER_OCTAVE // 2, _LEAST_STEPS), len(response))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +94,7 @@ def _simulated(simulator: Simulator, rest: Rest, sizes: Array, steps: int) -> Ar
     def run(u: Array) -> Array:
         return simulator.outputs(rest.x.copy(), simulator.no_load, u[None], steps)
 
-    unmoved = run(rest.u)  # not quite constant, if the plant is unstable or has no rest
+    unmoved = rest.y if rest.steady else run(rest.u)
     for i, (push, delay) in enumerate(zip(np.diag(sizes), rest.delays, strict=True)):
         change[1 + delay :, :, i] = (run(rest.u + push) - unmoved)[: max(steps - delay, 0)]
     return _bounded(change)

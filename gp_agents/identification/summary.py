@@ -36,6 +36,7 @@ class Summary:
         rivals: How many other models the intervals take in.
         u: The inputs at the operating point; `y` likewise.
         steady: False if no steady state was found, so that the point is only a typical one.
+        unstable_elsewhere: Whether it is stable here, but not at every steady state logged.
         nonlinearity: The largest ratio between gains, or time constants, over the trained region.
             It is 1 for a linear model, and infinite if a gain changes sign.
     """
@@ -50,6 +51,7 @@ class Summary:
     y: Array
     steady: bool
     channels: tuple[Channel, ...]
+    unstable_elsewhere: bool
     nonlinearity: float
     notes: tuple[str, ...]
 
@@ -82,7 +84,8 @@ class Summary:
         if self.rivals:
             lines.append(f"Other models that fit as well, and widen the intervals: {self.rivals}")
         lines.append(f"At rest at {point}" if self.steady else f"No steady state found; at {point}")
-        lines.append(f"Stability: {self.stability}")
+        elsewhere = " here, but not in all of the trained region" * self.unstable_elsewhere
+        lines.append(f"Stability: {self.stability}{elsewhere}")
         lines.append(f"Nonlinearity: {self._how_nonlinear()}")
         lines.append("In brackets: 95% intervals" + ("" if unit else "; times are in dt's unit"))
         for channel in self.channels:
@@ -135,9 +138,11 @@ def _rows(channel: Channel, unit: str, *, varies: bool) -> list[tuple[str, str]]
     if channel.inverse_response:
         rows.append(("inverse response", "it first moves the wrong way"))
     if varies and channel.gain_range:
-        spans = "{} {:.3g} to {:.3g}".format("gain" if channel.gain else "slope", *channel.gain_range)
+        low, high = channel.gain_range
+        spans = f"{'gain' if channel.gain else 'slope'} {low:.3g} to {high:.3g}"
         if channel.time_range:
-            spans += ", slowest mode {:.3g} to {:.3g} {}".format(*channel.time_range, unit)
+            low, high = channel.time_range
+            spans += f", slowest mode {low:.3g} to {high:.3g} {unit}"
         rows.append(("over the region", spans))
     if channel.misfit > _ROUGH:
         rows.append(("only roughly", f"these figures miss {channel.misfit:.0%} of the response"))
@@ -161,9 +166,12 @@ def summarise(model: Fitted, u: Any, y: Any, seed: int) -> Summary:
     (u_names, y_names), kind = names_of(model), kind_of(model)
     n_u, (rest, firm) = len(u_names), operating_point(model, u, y)
     curves = [static_curve(model, rest, i) for i in range(n_u) if kind != "linear"]
-    stack = Stack(model, rest, firm, seed, [each for curve in curves for each in curve])
+    elsewhere = [each for curve in curves for each in curve]
+    stack = Stack(model, rest, firm, seed, elsewhere)
     channels = [stack.channel(*pair) for pair in product(range(len(y_names)), range(n_u))]
     by_output = (channels[first : first + n_u] for first in range(0, len(channels), n_u))
+    stable = all(channel.stability == "stable" for channel in channels)
+    grows = any(np.abs(np.linalg.eigvals(each.a)).max() > 1 for each in elsewhere)
     return Summary(
         kind=kind,
         method=model.method,
@@ -175,6 +183,7 @@ def summarise(model: Fitted, u: Any, y: Any, seed: int) -> Summary:
         y=unscaled(rest.y, model.y_scale),
         steady=rest.steady,
         channels=tuple(channels),
+        unstable_elsewhere=stable and grows,
         nonlinearity=max(_nonlinearity(own, model.u_scale[1]) for own in by_output),
         notes=model.notes,
     )

@@ -65,30 +65,34 @@ def fit_and_validate(
     names: dict[str, Any] = {"u_names": logs[0].u_names, "y_names": logs[0].y_names}
     options = {"dt": logged_dt if dt is None else dt, "progress": progress, **names, **lags}
 
-    def fitted(rows: int) -> tuple[Model, Model]:
-        return identify(u[:rows], y[:rows], **options), identify_arx(u[:rows], y[:rows], **lags)
+    def fitted(rows: int) -> Model:
+        return identify(u[:rows], y[:rows], **options)
+
+    def baseline(rows: int) -> Model:
+        return identify_arx(u[:rows], y[:rows], **lags)
 
     if test is None:
-        return _checked_on_last_rows(fitted, u, y)
-    model, baseline = fitted(len(y))
-    validation = validate({kind_of(model): model, "ARX": baseline}, test.u, test.y)
+        return _checked_on_last_rows(fitted, baseline, u, y)
+    model = fitted(len(y))
+    validation = validate({kind_of(model): model, "ARX": baseline(len(y))}, test.u, test.y)
     opening = "The figures are for the validation data, which the model has not seen."
     return Checked(model, validation, [opening, *validation.findings()])
 
 
 def _checked_on_last_rows(
-    fitted: Callable[[int], tuple[Model, Model]], u: Array, y: Array
+    fitted: Callable[[int], Model], baseline: Callable[[int], Model], u: Array, y: Array
 ) -> Checked:
-    (whole, whole_baseline), split = fitted(len(y)), int(len(y) * (1 - HELD_BACK))
+    whole, split = fitted(len(y)), int(len(y) * (1 - HELD_BACK))
     whole_name = f"{kind_of(whole)}, all rows"
     try:
-        part, baseline = fitted(split)
+        part = fitted(split)
         part_name = f"{kind_of(part)}, first 3/4"
-        models = {whole_name: whole, part_name: part, "ARX, first 3/4": baseline}
+        models = {whole_name: whole, part_name: part, "ARX, first 3/4": baseline(split)}
         start = max(split - GIVEN - longest_history(*models.values()), 0)
         validation = validate(models, u[start:], y[start:], first=split - start)
     except ValueError as refusal:
-        validation = validate({whole_name: whole, "ARX, all rows": whole_baseline}, u, y, given=1)
+        models = {whole_name: whole, "ARX, all rows": baseline(len(y))}
+        validation = validate(models, u, y, given=1)
         opening = (
             "NOT VALIDATED: the figures are for the rows that were fitted, and flatter the model. "
             f"Log a second test for --validate. With the last quarter held back, {refusal}"
@@ -97,11 +101,13 @@ def _checked_on_last_rows(
 
     findings = [f"The figures are for the last quarter, which '{part_name}' has not seen."]
     doubts = validation.findings(part_name)
-    stable = validation.summaries[part_name].stability == "stable"
+    summary = validation.summaries[part_name]
+    stable = [summary.stability_of(j) == "stable" for j in range(part.n_y)]
     everywhere = validate({whole_name: whole, part_name: part}, u, y)
     for rows, scores in ("the last quarter", validation), ("the whole log", everywhere):
         # The free run is the sterner test, where it means something.
-        new, old = (rms(scores.errors(name)[stable]) for name in (whole_name, part_name))
+        errors = (map(rms, scores.errors(name)) for name in (whole_name, part_name))
+        new, old = (np.where(stable, free, one) for one, free in errors)
         excess = new / (old + _NO_MATTER * whole.y_scale[1])
         if excess.max() > _WORSE:
             j = np.argmax(excess)

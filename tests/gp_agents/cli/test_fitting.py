@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,15 @@ def test_fit_reports_both_sheets_and_a_given_sample_time(run, frame):
         "Rows: 80",
     ):
         assert line in output
+
+
+def test_fit_takes_several_runs_and_describes_the_plant(run, frame):
+    frame.to_csv("a.csv", index=False)
+    frame[40:].to_csv("b.csv", index=False)
+    output = run(f"fit a.csv b.csv --input u --output y {QUICK}")
+    assert "Kind: linear" in output and "GP" not in output
+    gain, lag = re.search(r"gain +(\S+) .*\n +time constant +(\S+) ms", output).groups()
+    assert (float(gain), float(lag)) == pytest.approx((2, 20 / np.log(2)), rel=0.01)
 
 
 def test_a_terminal_that_lacks_a_symbol_stops_no_command(run, monkeypatch):

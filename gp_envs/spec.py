@@ -122,6 +122,11 @@ class LoopSpec:
         """Rows: the middle of `y_range` and half its width."""
         return middle_and_half_width(*self.y_range)
 
+    @property
+    def scaled_noise_std(self) -> Array | None:
+        """`noise_std` in half-widths of `y_range`."""
+        return None if self.noise_std is None else self.noise_std / self.y_scale[1]
+
     @cached_property
     def obs_scale(self) -> Array:
         """Rows: the middle and the half-width of each entry of an observation."""

@@ -58,12 +58,12 @@ class BankLaw(Law):
         self._probe = Probe(spec.n_u)
         self._warm, self._inputs = np.zeros((2, len(self._timing.starts), spec.n_u))
         self._prediction, self._variance = np.zeros((2, len(_TIMES), spec.n_y))
-        self._planned = False
+        self._planned, self._delay = False, spec.delay
 
     @cached_property
     def _room(self) -> outlook.Room:
         starts, _, samples = self._timing
-        return outlook.room_for(self._goal.spec, starts, _TIMES, samples["weight"])
+        return outlook.room_for(self._goal.spec, self._delay, starts, _TIMES, samples["weight"])
 
     @property
     def probing(self) -> bool:
@@ -74,6 +74,9 @@ class BankLaw(Law):
         self._planned, self._probe.age = False, -1
 
     def decide(self, estimator: ResponseBank, signals: Signals, actuator: Actuator) -> Array:
+        if estimator.delay != self._delay:  # the bank has been moved to a model's dead time
+            self._delay = estimator.delay
+            self.forget_derived()
         last = actuator.last if actuator.limits_rate else estimator.last_input
         planner, forecast = self._planner, partial(estimator.forecast, self._room)
         reference, y = signals.references(estimator.delay), signals.now[: len(signals.measured)]

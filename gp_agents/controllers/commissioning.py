@@ -8,7 +8,7 @@ import numpy as np
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.nominal import NominalFunction, checked_nominal
 from gp_agents.estimation.contest import Contest
-from gp_agents.estimation.loop_filter import LoopFilter
+from gp_agents.estimation.mixture import FittedBelief
 from gp_agents.gp.families import (
     DEFAULT_KERNEL,
     KernelChoice,
@@ -86,14 +86,13 @@ class Commissioning(Storable):
         self._rows, self._fresh_rows = np.zeros((0, spec.n_u + spec.n_y)), list[Array]()
         self._eager, self.running = eager, True
         self._explained = np.full(spec.n_y, _POOREST_SENSOR**2)  # a variance that needs no model
-        if spec.noise_std is not None:
-            noise = np.array(spec.noise_std) / spec.y_scale[1]
+        if (noise := spec.scaled_noise_std) is not None:
             self._explained = np.maximum(_OVER_NOISE * noise, _NEGLIGIBLE) ** 2
         self._until_fit = max(self.least_samples, _FIRST_FIT)
         self._wait = self._until_fit // 2
 
     @property
-    def _given_lags(self) -> dict[str, int]:
+    def _given_lags(self) -> dict[str, Any]:
         lags = self._lags
         return {"y_lags": lags.y_lags, "u_lags": lags.u_lags, "delay": lags.delay}
 
@@ -187,7 +186,7 @@ class Commissioning(Storable):
         options |= self._given_lags if given else {"delay": spec.delay or None}
         return identify(u, y, feedback=True, **options)
 
-    def _leaves_only_noise(self, leader: LoopFilter) -> bool:
+    def _leaves_only_noise(self, leader: FittedBelief) -> bool:
         """If not, what looks like noise in the process may be lags that the model lacks."""
         return self._spec.noise_std is not None and bool(np.all(leader.noise < self._explained))
 

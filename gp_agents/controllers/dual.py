@@ -253,10 +253,8 @@ def suitable_spec(env: Any) -> LoopSpec:
 
 def scaled_noise(spec: LoopSpec) -> float | None:
     """The tracked output's noise variance in half-ranges, if the spec gives it."""
-    output = spec.tracked[0]
-    if spec.noise_std is None:
-        return None
-    return float(min(spec.noise_std[output] / spec.y_scale[1, output], 1.0) ** 2)
+    noise = spec.scaled_noise_std
+    return None if noise is None else float(min(noise[spec.tracked[0]], 1.0) ** 2)
 
 
 def _shape(spec: LoopSpec, kernel: KernelChoice, length: float) -> Kernel:

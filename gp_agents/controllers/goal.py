@@ -77,19 +77,25 @@ class Goal:
         return bool(np.isfinite(self._rate).any())
 
     def planner(
-        self, timing: Timing, limited: int, prices: tuple[float, float], accuracy: float
+        self,
+        timing: Timing,
+        limited: int,
+        prices: tuple[float, float],
+        accuracy: float,
+        models: int = 1,
     ) -> Planner:
         """Any output limits hold over the first `limited` samples, at the `prices` of `MARGIN`."""
         return Planner(
             self.spec,
             timing,
-            weights=np.ones(self.spec.n_tracked),
+            weights=np.ones(models * self.spec.n_tracked),
             q=self._q,
             rate=self._rate,
             move_weight=self.move_weight,
             limited=0 if self.limits is None else limited,
             margin=(self.deviations, *prices),
             accuracy=accuracy,
+            models=models,
         )
 
     def within(self, limits: Array, variance: Array, extra: float = 0.0) -> Array:

@@ -27,7 +27,14 @@ class Phase(StrEnum):
 
 
 class Law(Storable, ABC):
-    """Turns a belief into an input. All is in the spec's scale."""
+    """Turns a belief into an input. All is in the spec's scale.
+
+    Attributes:
+        weighs_rivals: Whether it takes a `Mixture` where a model has rivals. If not, it gets the
+            filter of the model alone.
+    """
+
+    weighs_rivals = False
 
     @abstractmethod
     def decide(self, estimator: Any, signals: Signals, actuator: Actuator) -> Array:
@@ -81,14 +88,12 @@ class Controller(Agent):
         self._lose_track()
 
     def _decide(self) -> Array:
-        if not (self._running and self.signals.continues):
-            self._find_plant()
+        self._find_plant()
         return self.law.decide(self.estimator, self.signals, self.actuator)
 
     def _digest(self) -> None:
         estimator, signals = self.estimator, self.signals
-        if not (self._running and self.signals.continues):
-            self._find_plant()
+        self._find_plant()
         estimator.predict(signals)
         signals.screen()
         estimator.correct(signals, self.learning)
@@ -101,7 +106,7 @@ class Controller(Agent):
     def _find_plant(self) -> None:
         """Restart from an observation that no transition led to, unless that was just done."""
         signals = self.signals
-        if not self._running and np.array_equal(signals.past, self._start):
+        if signals.continues if self._running else np.array_equal(signals.past, self._start):
             return
         self._running, self._start = False, signals.past.copy()
         self.estimator.restart(signals)

@@ -15,7 +15,7 @@ from gp_agents.controllers.loop import Controller, Law, Phase
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.estimation.bank.estimator import ResponseBank
 from gp_agents.estimation.contest import Contest
-from gp_agents.estimation.loop_filter import LoopFilter
+from gp_agents.estimation.mixture import FittedBelief
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
 from gp_agents.identification.rows import MAX_CHANNELS
@@ -114,8 +114,7 @@ class ModelController(Controller):
     # Running
 
     def _decide(self) -> Array:
-        if not (self._running and self.signals.continues):
-            self._find_plant()
+        self._find_plant()
         contest = self.estimator
         if self._model_has_loop:
             return self.law.decide(contest.filter, self.signals, self.actuator)
@@ -164,7 +163,7 @@ class ModelController(Controller):
             if self.estimator.model_leads:
                 self._restart()
 
-    def _fit(self, may_refuse: bool) -> LoopFilter | None:
+    def _fit(self, may_refuse: bool) -> FittedBelief | None:
         """Adopt a model of the log. If that fails, all stays as it was."""
         if not self._commissioning.can_fit():
             return None
@@ -183,7 +182,8 @@ class ModelController(Controller):
                 f"the spec has a delay of {self.spec.delay}, the model {model.delay}: "
                 f"identify it with delay={self.spec.delay}"
             )
-        estimator = model.filter_for(self.spec, learns=self._adapt)
+        belief_for = model.belief_for if self.law.weighs_rivals else model.filter_for
+        estimator = belief_for(self.spec, learns=self._adapt)
         self.law.prepare(estimator, may_refuse)
         estimator.lay_out()
         self.model, self.estimator.filter = model, estimator
@@ -253,8 +253,9 @@ class ModelController(Controller):
     def _loaded(self) -> None:
         if self._commissioning.running and not self._restoring:
             toy_model()
-        kinds = type(self.law), self.model and type(self.model.dynamics), bool(self.estimator.bank)
-        self._compile(kinds)
+        members = self.model.members if self.model else ()
+        kinds = tuple((type(member.dynamics), len(member.weights)) for member in members)
+        self._compile((type(self.law), kinds, self._adapt, bool(self.estimator.bank)))
 
     def _rehearse(self) -> None:
         if self.model is None:

@@ -78,6 +78,8 @@ class Planner(Derives):
         limited: How many of the first samples have output limits.
         margin: The fields of `cost.MARGIN`.
         accuracy: The error in the outputs at which the search may end.
+        models: How many a forecast holds, with their outputs side by side. Each has its own columns
+            in references, limits and `weights`, and a violation is the worst under any.
     """
 
     def __init__(
@@ -92,18 +94,20 @@ class Planner(Derives):
         limited: int = 0,
         margin: tuple[float, float, float] = (0.0, 0.0, 0.0),
         accuracy: float = 0.0,
+        models: int = 1,
     ) -> None:
         self.horizon, self.steps = len(timing.starts), len(timing.samples)
-        self._accuracy, self._tracked = accuracy, spec.tracked
+        self._accuracy = accuracy
+        self._tracked = [m * spec.n_y + j for m in range(models) for j in spec.tracked]
         self._inputs = np.zeros(spec.n_u, cost.INPUT)
         self._inputs["move"], self._inputs["effort"] = move_weight, q
         self._inputs["zero"] = scaled(0.0, spec.u_scale)
         self._inputs["rate"] = np.minimum(rate, cost.UNBOUNDED)
-        outputs = np.array(list(zip(spec.tracked, weights, strict=True)), cost.OUTPUT)
+        self._outputs = np.array(list(zip(self._tracked, weights, strict=True)), cost.OUTPUT)
         moves = np.ones(self.horizon, cost.MOVE)
         moves["after"][1:], moves["held"] = np.diff(timing.starts), timing.efforts
-        self._terms = outputs, moves, timing.samples, np.array([margin], cost.MARGIN)
-        self._limits_shape, size = (2, limited, spec.n_y), self.horizon * spec.n_u
+        self._terms = self._outputs, moves, timing.samples, np.array([margin], cost.MARGIN)
+        self._limits_shape, size = (2, limited, models * spec.n_y), self.horizon * spec.n_u
         differences = np.eye(size) - np.eye(size, k=-spec.n_u)
         self._limited_moves = differences if np.isfinite(rate).any() else differences[:0]
 
@@ -120,8 +124,11 @@ class Planner(Derives):
         if limits is not None:
             self._problem.limits[:] = limits
 
-    def weigh_moves(self, move_weight: float) -> None:
+    def weigh_moves(self, move_weight: float | Array) -> None:
         self._inputs["move"] = move_weight
+
+    def weigh_outputs(self, weights: Array) -> None:
+        self._outputs["weight"] = weights
 
     def reassessed(self, plan: Plan) -> Plan:
         return Plan(*plan[:-2], *cost.assess(self._problem, plan.inputs, plan.outputs, plan.doubt))

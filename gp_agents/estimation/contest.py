@@ -3,21 +3,17 @@
 The bank sleeps while the model leads and is not surprised, so a good model pays nothing for it.
 """
 
-import sys
-from math import isnan, log
 from typing import Any
 
 import numpy as np
 
-from gp_agents.arrays import Records
 from gp_agents.estimation.bank.estimator import ResponseBank
-from gp_agents.estimation.bank.judging import LEAST_NOISE, TAIL
+from gp_agents.estimation.bank.judging import LEAST_NOISE
 from gp_agents.estimation.estimator import Estimator
-from gp_agents.estimation.loop_filter import LoopFilter
+from gp_agents.estimation.mixture import GREATEST_LEAD, FittedBelief, evidence
 from gp_agents.estimation.signals import Signals
 from gp_envs.checks import Array
 
-GREATEST_LEAD = 20.0  # nats: no record is so good that a few bad predictions cannot undo it
 _DECISIVE = 10.0  # the lead that it takes to win the loop from the other
 _WATCH = 60  # samples for which an alarm keeps the bank awake: long enough to see a cycle
 _PROBATION = 250  # the same for a new fit: until the next, so that the bank misses nothing
@@ -25,17 +21,6 @@ _FAIR_CHANCE = 20  # samples: about one dead time
 _COMPARABLE = 2.0  # a fit's variance flatters it, so one that is less by this factor is no better
 _MOVING = 2.0  # deviations of the noise, in a sample
 _BLOWN_UP = 100.0  # half-ranges
-
-
-def _evidence(expected: Records, measured: Array) -> float:
-    """The logarithm of Student's t, as within the bank."""
-    total = 0.0
-    for (mean, variance), y in zip(expected.tolist(), measured.tolist(), strict=True):
-        if not isnan(y):
-            variance = max(variance, sys.float_info.min)  # a file may hold anything
-            score = (y - mean) * (y - mean) / variance
-            total -= log(variance) / 2 + (TAIL + 1) / 2 * log(1 + score / TAIL)
-    return total
 
 
 class Contest(Estimator):
@@ -53,7 +38,7 @@ class Contest(Estimator):
 
     def __init__(self, bank: ResponseBank, favour: float) -> None:
         self.bank: ResponseBank | None = bank
-        self.filter: LoopFilter | None = None
+        self.filter: FittedBelief | None = None
         self._favour, self.model_leads, self.lead, self._watch = favour, False, 0.0, 0
         self._count, self._before = 0, np.zeros(len(bank.expected))
 
@@ -62,19 +47,21 @@ class Contest(Estimator):
         """Whether the model has had its chance, and trails as far as it can."""
         return self.lead <= -GREATEST_LEAD and self._count > _FAIR_CHANCE
 
-    def enter(self, model: LoopFilter, *, leads: bool, proven: bool) -> None:
+    def enter(self, model: FittedBelief, *, leads: bool, proven: bool) -> None:
         """The model takes the place of any other. Unless `proven`, the bank stays awake a while."""
         self.filter, self.model_leads = model, leads
         self.lead = GREATEST_LEAD if leads and proven else 0.0
         self._watch = 0 if leads and proven else _PROBATION
 
-    def rely_on(self, model: LoopFilter) -> None:
+    def rely_on(self, model: FittedBelief) -> None:
         """A model that will not be refitted leads, unless the bank can do all that it does.
 
         The bank then does better, since it doubts gain and delay. If it has seen nothing of the
-        plant, it learns from the model.
+        plant, it learns from the model. One that cannot span the model's dead times must go, since
+        at rest it would predict well enough to win the loop.
         """
-        bank, stands_in = self.bank, False
+        bank = self.bank = self.bank and self.bank.spanning(model.delays)
+        stands_in = False
         if bank and bank.informed:
             stands_in = bool(np.all(bank.noise < _COMPARABLE * model.noise + LEAST_NOISE))
         elif bank:
@@ -82,7 +69,7 @@ class Contest(Estimator):
             stands_in = bool(np.abs(y).max() < _BLOWN_UP) and bank.imitate(u, y)
         self.enter(model, leads=not (stands_in and model.is_linear), proven=True)
 
-    def challenge(self, model: LoopFilter) -> None:
+    def challenge(self, model: FittedBelief) -> None:
         """A fit to the running loop inherits the last one's lead, or leads if it is much better."""
         better = self.bank is None or np.prod(self.bank.misfit / (_COMPARABLE * model.noise)) > 1
         record = max(self.lead, 0.0) if self.model_leads else 0.0
@@ -124,8 +111,8 @@ class Contest(Estimator):
                 bank.take_up(model.y)
             self._watch = max(self._watch, _WATCH)
 
-    def _book(self, bank: ResponseBank, model: LoopFilter, measured: Array) -> None:
-        lead = self.lead + _evidence(model.expected, measured) - _evidence(bank.expected, measured)
+    def _book(self, bank: ResponseBank, model: FittedBelief, measured: Array) -> None:
+        lead = self.lead + evidence(model.expected, measured) - evidence(bank.expected, measured)
         if self._favour:
             moved = (bank.expected["mean"] - self._before) ** 2 > _MOVING**2 * bank.noise
             lead += self._favour * bool(moved.any())

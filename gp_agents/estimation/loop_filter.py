@@ -10,6 +10,7 @@ from gp_agents.dynamics import analysis
 from gp_agents.dynamics.interface import Dynamics
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.estimation import kalman
+from gp_agents.estimation.dead_time import acting_inputs, slopes_by_plan
 from gp_agents.estimation.estimator import NO_DOUBT, Estimator
 from gp_agents.estimation.filter import Filter
 from gp_agents.estimation.screening import EXPECTATION
@@ -29,12 +30,17 @@ _NO_GAIN = 1e-10  # leaves an input that has no effect where it is
 class LoopFilter(Filter, Estimator):
     """All is in the spec's scale. A plan is an array of inputs, a row a sample.
 
+    Args:
+        delay: The samples that pass before a forecast begins: no more than any input's dead time.
+
     Attributes:
+        delays: Each input's dead time.
+        stagger: How many samples into a forecast the latest input begins to act.
         noise_driven: For each output, whether more noise is in the process than in the sensor.
         anchors: Regressors that mark the trained region.
         trained: The model's linearisations there, as it was given.
         slowest_pole: Theirs.
-        pending: The inputs that were sent and do not act yet, oldest first.
+        pending: The inputs that were sent within the longest dead time, oldest first.
         acting: The input that drove the last step, as a row.
         last_input: The last one that was sent.
         alarmed: Whether the last sample made it allow for a jump of the load.
@@ -51,6 +57,7 @@ class LoopFilter(Filter, Estimator):
         sensors: Records,
         anchors: Array,
         *,
+        delay: int,
         least_noise: Array,
         learns: bool,
     ) -> None:
@@ -60,7 +67,8 @@ class LoopFilter(Filter, Estimator):
         scales = spec.u_scale, spec.y_scale
         super().__init__(dynamics, weights, weight_cov, sensors, scales, learns=learns)
         given = Simulator(dynamics, weights, *scales)
-        self.anchors, self.delay = anchors, dynamics.lags.delay
+        self.anchors, self.delay, self.delays = anchors, delay, dynamics.lags.delays(spec.n_u)
+        self.stagger = max(self.delays) - delay
         self.trained = given.linearise(*given.points(anchors), weight_cov)
         self.slowest_pole = analysis.slowest_pole(self.trained)
         gains = analysis.steady_gains(self.trained, given.system.entry).diagonal(axis1=1, axis2=2)
@@ -68,7 +76,7 @@ class LoopFilter(Filter, Estimator):
         least_drift = (sensors["process"] + noise_as_load) / _SETTLING**2
         self.sensors["drift"] = np.maximum(sensors["drift"], least_drift)
         self._noise = (sensors["process"] + sensors["noise"]) / given.system.y_scale[1] ** 2
-        self.pending, self.acting = np.zeros((self.delay, spec.n_u)), np.zeros((1, spec.n_u))
+        self.pending, self.acting = np.zeros((max(self.delays), spec.n_u)), np.zeros((1, spec.n_u))
         self.last_input, self._surprise = np.zeros(spec.n_u), np.zeros(spec.n_y)
         self._expected = np.zeros((1, spec.n_y), EXPECTATION)
         self._no_readings, self.alarmed = np.zeros((0, spec.n_y)), False
@@ -77,6 +85,11 @@ class LoopFilter(Filter, Estimator):
     def expected(self) -> Records:
         """The last prediction."""
         return self._expected[0]
+
+    @property
+    def members(self) -> tuple["LoopFilter", ...]:
+        """As of a `Mixture`."""
+        return (self,)
 
     @property
     def noise(self) -> Array:
@@ -94,12 +107,13 @@ class LoopFilter(Filter, Estimator):
 
     def _start_from(self, y: Array, u: Array) -> None:
         """From past outputs and inputs, newest first."""
-        y_lags, u_lags, delay, _ = self.dynamics.lags
+        (y_lags, u_lags, *_), longest = self.dynamics.lags, len(self.pending)
         y = y[np.minimum(np.arange(y_lags), len(y) - 1)]
         u = u if len(u) else self._holding_input(y)[None]
-        u = u[np.clip(np.arange(-1, delay + u_lags), 0, len(u) - 1)]  # from a stand-in for u[k]
-        self.start(np.append(y, u[delay:]))
-        self.pending, self.last_input = u[1 : delay + 1][::-1].copy(), u[0].copy()
+        u = u[np.clip(np.arange(-1, longest + u_lags), 0, len(u) - 1)]  # from a stand-in for u[k]
+        timeline = u[::-1]
+        self.start(np.append(y, acting_inputs(timeline, self.delays, u_lags + 1)[::-1]))
+        self.pending, self.last_input = timeline[u_lags:-1].copy(), u[0].copy()
         self._surprise[:] = 0.0
 
     def _holding_input(self, y: Array) -> Array:
@@ -122,13 +136,14 @@ class LoopFilter(Filter, Estimator):
     def _send(self, u: Array) -> None:
         self.last_input = u.copy()
         self.acting = self.last_input[None]
-        if self.delay:
+        if self.delay or self.stagger:
             timeline = np.concatenate([self.pending, self.acting])
-            self.acting, self.pending = timeline[:1], timeline[1:]
+            self.acting = acting_inputs(timeline, self.delays, 1) if self.stagger else timeline[:1]
+            self.pending = timeline[1:]
 
     def replay(self, rows: Array) -> None:
         """Take up the plant at the end of a run, given as rows [u[k-1], y[k]]."""
-        u, y = np.split(rows[-_REPLAYED - self.delay :], [len(self.last_input)], axis=1)
+        u, y = np.split(rows[-_REPLAYED - len(self.pending) :], [len(self.last_input)], axis=1)
         first = min(self.delay + self.dynamics.lags.history, len(u) - 1)
         typical = np.nansum(y, axis=0) / np.maximum(np.sum(~np.isnan(y), axis=0), 1)
         known = np.where(np.isnan(y), typical, y)
@@ -141,18 +156,27 @@ class LoopFilter(Filter, Estimator):
 
     def example_run(self) -> tuple[Array, Array]:
         """Inputs that step about the trained region from rest, and the outputs after each."""
-        states, inputs = self.simulator.points(self.anchors)
-        lag = np.clip(analysis.time_constant(self.slowest_pole), *_EXAMPLE_LAGS)
-        settling, middle = int(lag) + self.delay, inputs.mean(axis=0)
+        inputs = self.simulator.points(self.anchors)[1]
+        settling, middle = self._example_settling, inputs.mean(axis=0)
         holds = np.tile([2 * settling, settling // 2, settling, 2], len(middle) + 1)
         span = inputs.min(axis=0), inputs.max(axis=0)
         levels = np.random.default_rng(0).uniform(*span, (len(holds), len(middle)))
         u = np.repeat(levels, holds, axis=0)
-        u = np.vstack([np.tile(middle, (self.delay + 1, 1)), u])
-        x, no_load = states.mean(axis=0), self.simulator.no_load
-        self.simulator.outputs(x, no_load, u[:1], 5 * settling)
-        acting = np.vstack([u[: self.delay], u[: len(u) - self.delay]])
-        return u, self.simulator.outputs(x, no_load, acting, len(u))
+        u = np.vstack([np.tile(middle, (len(self.pending) + 1, 1)), u])
+        return u, self.response_to(u)
+
+    @property
+    def _example_settling(self) -> int:
+        lag = np.clip(analysis.time_constant(self.slowest_pole), *_EXAMPLE_LAGS)
+        return int(lag) + len(self.pending)
+
+    def response_to(self, u: Array) -> Array:
+        """The outputs after each of these inputs, from rest under the first."""
+        x, no_load = self.simulator.points(self.anchors)[0].mean(axis=0), self.simulator.no_load
+        self.simulator.outputs(x, no_load, u[:1], 5 * self._example_settling)
+        timeline = np.vstack([np.tile(u[0], (len(self.pending), 1)), u])
+        acting = acting_inputs(timeline, self.delays, len(u))
+        return self.simulator.outputs(x, no_load, acting, len(u))
 
     def predict(self, signals: Signals) -> None:
         self._send(signals.applied)
@@ -176,19 +200,31 @@ class LoopFilter(Filter, Estimator):
         self.cov[:first, first:] = self.cov[first:, :first] = 0.0
 
     def forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Any, Array]:
-        """Outputs from when the plan first acts, and if wanted their derivatives by it."""
-        delay, inputs = self.delay, np.concatenate([self.pending, plan]) if self.delay else plan
+        """Outputs from when `delay` has passed, and if wanted their derivatives by the plan."""
+        delay = self.delay
+        inputs = np.concatenate([self.pending, plan]) if delay or self.stagger else plan
+        if self.stagger:
+            inputs = acting_inputs(inputs, self.delays, len(inputs))
         run = self.state.copy(), self.load, inputs, delay + steps
         if not derivatives:
             return self.simulator.outputs(*run)[delay:], None, NO_DOUBT
+        if self.stagger:
+            y, slopes = self.simulator.by_inputs(*run, min(self.delays))
+            return y[delay:], slopes_by_plan(slopes[delay:], self.delays, len(plan)), NO_DOUBT
         y, slopes = self.simulator.by_inputs(*run, delay)
         return y[delay:], slopes[delay:], NO_DOUBT
 
-    def spread(self, plan: Array) -> Array:
-        """The variance of those outputs, to first order in noise, state and weights."""
+    def spread(self, plan: Array, steps: int | None = None) -> Array:
+        """The variance of those outputs, to first order in noise, state and weights.
+
+        By default there are as many as the plan has rows.
+        """
+        inputs, steps = np.concatenate([self.pending, plan]), steps or len(plan)
+        if self.stagger or steps != len(plan):
+            inputs = acting_inputs(inputs, self.delays, self.delay + steps)
         kept = self.mean.copy(), self.cov.copy(), self.y.copy()
         try:
-            expected = self.run(np.concatenate([self.pending, plan]), self._no_readings)
+            expected = self.run(inputs, self._no_readings)
         finally:
             self.mean[:], self.cov[:], self.y[:] = kept
         return expected["variance"][self.delay :]
@@ -198,7 +234,10 @@ class LoopFilter(Filter, Estimator):
         self.spread(self.acting)
 
     def step_responses(self, steps: int, points: int = 8) -> Array:
-        """The median size (steps, outputs, inputs) of the response to each input's small step."""
+        """The median size (steps, outputs, inputs) of the response to each input's small step.
+
+        Each counts from when its input acts.
+        """
         states, inputs = self.simulator.points(self.anchors[:: len(self.anchors) // points + 1])
         no_load = self.simulator.no_load
         runs = [

@@ -7,7 +7,7 @@ noise, at a cost that does not depend on how much has been seen.
 
 from collections.abc import Sequence
 from functools import cached_property
-from math import exp, log
+from math import exp
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from gp_agents.arrays import Records, add_rows, clear, clipped, copy, dot, record_type
 from gp_agents.bundle import Bundle
 from gp_agents.gp import affine, change, sparse
+from gp_agents.gp.evidence import log_student
 from gp_agents.gp.kalman import correct
 from gp_agents.gp.kernels import Kernel
 from gp_envs.checks import Array, whole
@@ -118,8 +119,7 @@ def _judge(ledger: Records, u: float, y: float) -> bool:
     """Book a member's error: its evidence, noise and surprise. True if that raises its alarm."""
     expected, variance = affine.prediction(ledger, u)
     score = (y - expected) * (y - expected) / variance
-    fit = -log(variance) / 2 - (_TAIL_DEGREES + 1) / 2 * log(1 + score / _TAIL_DEGREES)
-    ledger.evidence = _MEMORY * ledger.evidence + fit
+    ledger.evidence = _MEMORY * ledger.evidence + log_student(score, variance, _TAIL_DEGREES)
 
     record = ledger.noise, ledger.noise_count
     noise, ledger.noise_count = change.noise_after(*record, variance, score, _MEMORY)

@@ -12,9 +12,10 @@ from gp_agents.dynamics.sensor import SENSOR, in_units
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.estimation.filter import Filter
 from gp_agents.estimation.loop_filter import LoopFilter
+from gp_agents.estimation.mixture import FittedBelief, Mixture
 from gp_agents.gp.affine import LEAST_NOISE
 from gp_agents.identification import responses
-from gp_agents.identification.rehearsal import ModelPlant
+from gp_agents.identification.rehearsal import ModelPlant, short_runs
 from gp_agents.identification.rows import Rows, checked_log, regressors_of
 from gp_agents.identification.summary import Summary, summarise
 from gp_agents.scale import scaled, seen_from, unscaled
@@ -280,8 +281,15 @@ class Model(Storable):
         if self.dt is not None and not np.isclose(self.dt, spec.dt, rtol=_DT_TOLERANCE, atol=0):
             raise ValueError(f"the model was logged at dt = {self.dt:g}, the spec has {spec.dt:g}")
 
-    def filter_for(self, spec: LoopSpec, *, learns: bool) -> LoopFilter:
-        """The model as the belief of a running loop."""
+    def belief_for(self, spec: LoopSpec, *, learns: bool) -> FittedBelief:
+        """The model and any rivals as the belief of a running loop."""
+        members = self.members
+        delay = min(member.delay for member in members)
+        filters = [member.filter_for(spec, learns=learns, delay=delay) for member in members]
+        return Mixture(filters, [member.share for member in members]) if self.rivals else filters[0]
+
+    def filter_for(self, spec: LoopSpec, *, learns: bool, delay: int | None = None) -> LoopFilter:
+        """The model alone. Its forecasts begin after `delay`, which by default is its own."""
         self.check_fits(spec)
         scale = seen_from(spec.y_scale, self.y_scale)
         sensors, least_noise = in_units(self.sensors, scale), LEAST_NOISE * scale[1] ** 2
@@ -294,6 +302,7 @@ class Model(Storable):
             self.cov,
             sensors,
             anchors,
+            delay=self.delay if delay is None else delay,
             least_noise=least_noise,
             learns=learns,
         )
@@ -301,21 +310,22 @@ class Model(Storable):
     def examples(self, spec: LoopSpec, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Noisy transitions from the trained region, in the spec's layout and scale."""
         self.check_fits(spec)
-        if self.lags != Lags(spec.y_lags, spec.u_lags, 0):
+        if self.lags.longest_delay:
             raise ValueError(
-                f"{self!r} can start a dual controller only with no delay and the spec's lags: "
-                f"identify it with y_lags={spec.y_lags}, u_lags={spec.u_lags}, delay=0"
+                f"{self!r} can start a dual controller only with no delay: "
+                "identify it with delay=0, or use GPMPC"
             )
-        x = unscaled(rng.permutation(self.anchors), self.x_scale)
-        y = self.function(x)[0] + self.noise_std * rng.standard_normal((len(x), self.n_y))
-        acting = np.arange(self.n_u) + self.y_lags * self.n_y
-        past = scaled(np.delete(x, acting, axis=1), spec.obs_scale[:, : spec.past_size])
-        u = scaled(x[:, acting], spec.u_scale)
-        return np.ascontiguousarray(past), u, scaled(y, spec.y_scale)
+        anchors = rng.permutation(self.anchors)
+        u, y = short_runs(self.simulator(), anchors, spec.y_lags, spec.u_lags, rng)
+        u, y = unscaled(u, self.u_scale), unscaled(y, self.y_scale)
+        reached = y[:, 0] + self.noise_std * rng.standard_normal((len(y), self.n_y))
+        past = np.hstack([y[:, 1:].reshape(len(y), -1), u[:, 1:].reshape(len(u), -1)])
+        past = scaled(past, spec.obs_scale[:, : spec.past_size])
+        return past, scaled(u[:, 0], spec.u_scale), scaled(reached, spec.y_scale)
 
     def to_env(self, spec: LoopSpec | None = None, **options: Any) -> TrackingEnv:
         """The model as a plant that starts where the log did. `options` are those of `Task`."""
-        spec = spec or self.loop_spec(preview=self.delay + 1)
+        spec = spec or self.loop_spec(preview=self.lags.longest_delay + 1)
         self.check_fits(spec)
         stand_in = ModelPlant(self.dynamics, self.weights, in_units(self.sensors, self.y_scale))
         return TrackingEnv(stand_in.plant(spec, unscaled(self.anchors[0], self.x_scale)), **options)

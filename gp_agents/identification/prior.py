@@ -54,9 +54,8 @@ def blank_model(spec: LoopSpec, lags: Lags, kernel: KernelChoice) -> Model:
 
 
 def _noise(spec: LoopSpec, if_unknown: float) -> Array:
-    if spec.noise_std is None:
-        return np.full(spec.n_y, if_unknown)
-    return np.clip((spec.noise_std / spec.y_scale[1]) ** 2, LEAST_NOISE, 1.0)
+    noise = spec.scaled_noise_std
+    return np.full(spec.n_y, if_unknown) if noise is None else np.clip(noise**2, LEAST_NOISE, 1.0)
 
 
 def _over_the_ranges(

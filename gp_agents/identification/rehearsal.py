@@ -1,4 +1,4 @@
-"""A model as a plant, on which a controller can be rehearsed."""
+"""A model in place of the plant: to rehearse a controller on, or to give one its first samples."""
 
 from functools import cached_property
 
@@ -17,11 +17,31 @@ from gp_envs.spec import LoopSpec
 _LOOKAHEAD = 20  # samples past the delay that the oracle plans over
 
 
+def short_runs(
+    simulator: Simulator, regressors: Array, y_lags: int, u_lags: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """A step's input and outputs, and these lags of each: (runs, lags, channels), newest first.
+
+    Each run goes on from a row of regressors, under other rows' inputs, only until it has enough
+    lags. So even an unstable model stays near its trained region.
+    """
+    lags = simulator.dynamics.lags
+    y, u = lags.split(regressors, simulator.dynamics.n_y)
+    states, inputs = simulator.points(regressors)
+    for step in range(1 + max(y_lags - lags.y_lags, u_lags - lags.u_lags, 0)):
+        if step:
+            inputs = rng.permutation(inputs)
+            u = np.hstack([inputs[:, None], u])
+        reached = simulator.linearise(states, inputs)
+        states, y = reached.state, np.hstack([reached.y[:, None], y])
+    return u[:, : u_lags + 1], y[:, : y_lags + 1]
+
+
 class ModelPlant(Derives):
     """In physical units.
 
     A lane's state is the outputs, the same before the environment added noise to them or a sensor
-    clipped them, the model's state, and the inputs that do not act yet, newest first.
+    clipped them, the model's state, and the inputs of the longest dead time, newest first.
     """
 
     def __init__(self, dynamics: Dynamics, weights: Array, sensors: Records) -> None:
@@ -35,7 +55,7 @@ class ModelPlant(Derives):
     def plant(self, spec: LoopSpec, regressors: Array) -> Plant:
         """One that starts from these regressors, at rest under their acting input."""
         (state,), (rest,) = self._simulator.points(regressors[None])
-        y, delay = regressors[: spec.n_y], self._dynamics.lags.delay
+        y, delay = regressors[: spec.n_y], self._dynamics.lags.longest_delay
         return Plant(
             spec=spec,
             advance=self.advance,
@@ -51,6 +71,7 @@ class ModelPlant(Derives):
         y, own_y, states, waiting = np.split(lanes, [n_y, 2 * n_y, 2 * n_y + n_x], axis=1)
         inputs, simulator = np.hstack([u, waiting]), self._simulator
         disturbed = states + (y - own_y) @ simulator.system.entry.T
-        step = simulator.linearise(disturbed, inputs[:, -n_u:].copy())
+        acting = n_u * np.array(self._dynamics.lags.delays(n_u)) + np.arange(n_u)
+        step = simulator.linearise(disturbed, inputs.take(acting, axis=1))
         y[:] = np.clip(step.y, self._sensors["floor"], self._sensors["ceiling"])
         own_y[:], states[:], waiting[:] = step.y, step.state, inputs[:, :-n_u]

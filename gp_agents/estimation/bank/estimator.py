@@ -2,11 +2,12 @@
 
 from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
 from gp_agents.estimation.bank import filters, layout, outlook, responses
-from gp_agents.estimation.bank.grid import grid_for
+from gp_agents.estimation.bank.grid import first_delays, grid_for
 from gp_agents.estimation.bank.judging import LEAST_NOISE
 from gp_agents.estimation.bank.layout import COUNT, LEVEL, LOAD, NOISE, ODDS, RISE, WEIGHTS, place
 from gp_agents.estimation.bank.responses import DDX, DX, TERMS, X
@@ -14,8 +15,8 @@ from gp_agents.estimation.estimator import Estimator
 from gp_agents.estimation.screening import EXPECTATION
 from gp_agents.estimation.signals import Signals
 from gp_agents.scale import scaled
-from gp_envs.checks import Array
-from gp_envs.spec import LoopSpec
+from gp_envs.checks import Array, whole
+from gp_envs.spec import MAX_DELAY, LoopSpec
 
 # In half-ranges.
 _FIRST_NOISE, _FIRST_COUNT = 0.007**2, 2.0  # a usual sensor's, which weighs as much as two samples
@@ -24,7 +25,7 @@ _UNSETTLED = 0.02**2  # the input that would bring the plant to rest
 _COLD = -0.5  # a plant that starts below this is probably switched off
 
 # A model's responses are right to this share of their span, and its gain and delay to these.
-_ROUGHLY, _GAIN_ERROR, _DELAY_ERROR = 0.03, 0.3, 0.25
+_ROUGHLY, GAIN_ERROR, _DELAY_ERROR = 0.03, 0.3, 0.25
 _NOWHERE = np.zeros(0, EXPECTATION)
 
 
@@ -35,21 +36,21 @@ class ResponseBank(Estimator):
         from_zero: Take an unknown plant to be under the input nearest to a physical zero.
 
     Attributes:
+        delay: The samples that pass before a forecast begins.
         expected: The last prediction.
         informed: Whether it has learnt anything.
     """
 
     saved_state = (
-        *("history", "clock", "bump", "last_input"),
+        *("first_delays", "history", "clock", "bump", "last_input"),
         *("means", "covs", "ledgers", "misfits", "informed"),
     )
 
     def __init__(self, spec: LoopSpec, *, from_zero: bool = False) -> None:
-        self._spec, self._from_zero, self.delay = spec, from_zero, spec.delay
+        self._spec, self._from_zero = spec, from_zero
         self._grid = grid = grid_for(spec.n_u)
         states, count = WEIGHTS + spec.n_u * TERMS, len(grid.pair)
-        ring = 2 ** int(spec.delay + grid.delays.max() + 1).bit_length()
-        self._history = np.zeros((ring, len(grid.poles), spec.n_u, responses.ROW))
+        self._count_from([spec.delay] * spec.n_u)
         self._clock, self._bump = np.zeros(1, np.int64), np.zeros(1)
         self._means = np.zeros((spec.n_y, states, count))
         self._covs = np.zeros((spec.n_y, place(states, 0), count))
@@ -62,10 +63,30 @@ class ResponseBank(Estimator):
         self.expected = np.zeros(spec.n_y, EXPECTATION)
         self.last_input, self.informed = np.zeros(spec.n_u), False
 
+    def _count_from(self, delays: Any) -> None:
+        """Add one of these to each input's dead time in every hypothesis."""
+        grid, firsts = self._grid, [whole("delay", delay, 0, MAX_DELAY) for delay in delays]
+        self._first_delays = np.array(firsts, np.int64).reshape(self._spec.n_u)
+        self.delay, self._mean_first_delay = min(firsts), sum(firsts) / len(firsts)
+        ring = 2 ** int(max(firsts) + grid.delays.max() + 1).bit_length()
+        self._history = np.zeros((ring, len(grid.poles), self._spec.n_u, responses.ROW))
+
+    def _make_room(self, state: dict[str, Any]) -> None:
+        self._count_from(state.get("first_delays", self._first_delays))
+
+    def spanning(self, delays: tuple[int, ...]) -> "ResponseBank | None":
+        """A bank whose hypotheses span these dead times: this one, a new one, or none."""
+        firsts = first_delays(self._grid, self._spec.delay, delays)
+        if firsts is None or np.array_equal(firsts, self._first_delays):
+            return None if firsts is None else self
+        bank = ResponseBank(self._spec, from_zero=self._from_zero)
+        bank._count_from(firsts)
+        return bank
+
     def _forget_noise(self) -> None:
-        spec, noise = self._spec, np.full(self._spec.n_y, _FIRST_NOISE)
-        if spec.noise_std is not None:
-            noise = np.clip((spec.noise_std / spec.y_scale[1]) ** 2, LEAST_NOISE, 1.0)
+        noise = np.full(self._spec.n_y, _FIRST_NOISE)
+        if (given := self._spec.scaled_noise_std) is not None:
+            noise = np.clip(given**2, LEAST_NOISE, 1.0)
         self._ledgers[:, NOISE], self._ledgers[:, COUNT] = noise[:, None], _FIRST_COUNT
         self._ledgers[:, layout.UNREST] = self._misfits[:] = 0.0
 
@@ -81,7 +102,7 @@ class ResponseBank(Estimator):
             history=self._history,
             clock=self._clock,
             pair=grid.pair,
-            delays=grid.delays + self.delay,
+            delays=grid.delays + self._first_delays[:, None],
             pull=pull,
             momentum=momentum,
             prior=grid.prior,
@@ -103,7 +124,8 @@ class ResponseBank(Estimator):
     @property
     def dead_time(self) -> float:
         """Its expectation in samples, averaged over inputs and outputs."""
-        return self.delay + float(self._ledgers[:, ODDS].dot(self._mean_delays).sum())
+        later = self._ledgers[:, ODDS].dot(self._mean_delays).sum()
+        return self._mean_first_delay + float(later)
 
     @property
     def misfit(self) -> Array:
@@ -146,7 +168,7 @@ class ResponseBank(Estimator):
     def take_up(self, y: Array) -> None:
         """Start each filter from these outputs: level = y - weights . terms, and load = level."""
         grid, inputs = self._grid, np.arange(self._spec.n_u)[:, None]
-        rows = (self._clock - self.delay - grid.delays) % len(self._history)
+        rows = (self._clock - self._filters.delays) % len(self._history)
         terms = (
             self._history[rows, grid.pair, inputs, :TERMS].swapaxes(1, 2).reshape(grid.prior.shape)
         )
@@ -191,7 +213,7 @@ class ResponseBank(Estimator):
             first = WEIGHTS + i * TERMS
             own, shift = self._means[:, first : first + TERMS], 1 + _DELAY_ERROR * delays
             for a, b in combinations_with_replacement(range(TERMS), 2):
-                self._covs[:, place(first + a, first + b)] += _GAIN_ERROR**2 * own[:, a] * own[:, b]
+                self._covs[:, place(first + a, first + b)] += GAIN_ERROR**2 * own[:, a] * own[:, b]
             for term, deviation in (DX, shift), (DDX, shift**2 / 2):
                 self._covs[:, place(first + term, first + term)] += (own[:, X] * deviation) ** 2
         return bool(follows)
@@ -199,7 +221,7 @@ class ResponseBank(Estimator):
     def forecast(
         self, room: outlook.Room, plan: Array, steps: int, derivatives: bool
     ) -> tuple[Array, Array, Array]:
-        """A planner's forecast, from when the spec's delay has passed."""
+        """A planner's forecast, from when `delay` has passed."""
         n_y, rows = self._spec.n_y, plan.size + 1
         y, slopes = np.empty((steps, n_y)), np.empty((steps, n_y, plan.size))
         doubt = np.zeros((n_y, rows, rows, steps))

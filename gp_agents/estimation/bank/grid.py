@@ -40,6 +40,17 @@ class Grid(NamedTuple):
     odds: Array
 
 
+def first_delays(grid: Grid, known: int, delays: Any) -> Any:
+    """From what each input's hypotheses must count to span its dead time; None if none will do.
+
+    They count from the `known` dead time if that is near enough, and otherwise have the input's own
+    in their middle. But all inputs must act soon enough for one plan to see their effects.
+    """
+    steps, delays = np.unique(grid.delays), np.array(delays)
+    firsts = np.where(delays - known <= steps[-1], known, delays - steps[len(steps) // 2])
+    return firsts if delays.max() - firsts.min() <= _DELAYS[-1] else None
+
+
 def _lag_pairs() -> Any:
     """A row a pair of time constants, which are complex for a resonance."""
     real = [(slow, fast) for slow, fast in product(_SLOW_LAGS, _FAST_LAGS) if fast <= slow]

@@ -45,15 +45,13 @@ class Room(Bundle):
     effects: Array  # for a step of each input: the mean square of its response, and its variance
 
 
-def room_for(spec: LoopSpec, starts: Any, times: Any, weights: Array) -> Room:
-    """The times count from when the spec's delay has passed."""
+def room_for(spec: LoopSpec, delay: int, starts: Any, times: Any, weights: Array) -> Room:
+    """The times count from when the delay has passed."""
     rows, states, count = 1 + len(starts) * spec.n_u, WEIGHTS + spec.n_u * TERMS, len(times)
     tracked = np.isin(range(spec.n_y), spec.tracked)
     run = np.zeros((times[-1] + 1, responses.ROW))
     moments = zeros((rows, states, count), (states, count), (rows, count), (spec.n_u, 2))
-    return Room(
-        starts, times + spec.delay, np.outer(tracked, weights / weights.sum()), run, *moments
-    )
+    return Room(starts, times + delay, np.outer(tracked, weights / weights.sum()), run, *moments)
 
 
 @inner

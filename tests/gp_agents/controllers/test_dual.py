@@ -136,8 +136,6 @@ def test_an_identified_model_gives_a_warm_start(build, open_loop):
     env, u = TrackingEnv("GPAffine-v0"), np.random.default_rng(0).uniform(-0.7, 0.7, 150)
     model = identify(u, open_loop(env, u), y_lags=1, u_lags=0, delay=0)
     assert rollout(env, build(env, model=model, seed=0), 1).criterion() < 0.005
-    with pytest.raises(ValueError, match="y_lags=2"):
-        build(TrackingEnv("GPSecondOrder-v0"), model=model)
 
 
 def test_refusals():

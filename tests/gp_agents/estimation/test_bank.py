@@ -99,7 +99,7 @@ def test_a_forecast_has_the_moments_of_the_mixture(n_u, delay):
     spread = second - first[:, None] * first
     spread[0, 0] += noise
 
-    room = outlook.room_for(bank._spec, STARTS, TIMES, np.ones(len(TIMES)))
+    room = outlook.room_for(bank._spec, bank.delay, STARTS, TIMES, np.ones(len(TIMES)))
     y, slopes, doubt = bank.forecast(room, plan, len(TIMES), True)
     np.testing.assert_allclose(np.vstack([y.T, slopes[:, 0].T]), first, atol=1e-7)
     np.testing.assert_allclose(doubt[0], spread, atol=1e-7)

@@ -104,7 +104,7 @@ class PID(Agent):
         u, y = columns_of(self._log, spec.n_u)
         if len(u) < least_samples(spec) + spec.delay or np.any(np.nanmin(u, 0) == np.nanmax(u, 0)):
             return
-        model = identify_arx(u, y, delay=spec.delay or None)
+        model = identify_arx(u, y, delay=spec.delay or None, trusted=True)
         spread = np.minimum(np.nanstd(y, axis=0)[self._tracked], 1.0)
         self._gains = pid_design.designed_gains(model, self._tracked, spread, self.rng)
 

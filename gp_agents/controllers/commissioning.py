@@ -174,7 +174,8 @@ class Commissioning(Storable):
         spec, (u, y) = self._spec, self._columns()
         options: dict[str, Any] = {"dt": spec.dt, "kernel": self.kernel, "nominal": self.nominal}
         if self._exact:
-            return identify_exact(u, y, **options, **self._given_lags)
+            options |= self._given_lags
+            return identify_exact(u, y, trusted=True, **options)
         options |= {"u_names": spec.u_names, "y_names": spec.y_names}
         short, leader = len(u) <= _ROWS_TO_CHOOSE_LAGS, contest.model_leads and contest.filter
         if leader and leader.noise_driven.all() and (short or self._leaves_only_noise(leader)):

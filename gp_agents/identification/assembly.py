@@ -23,4 +23,5 @@ def assembled(data: Dataset, rows: Rows, fit: Fit, sensors: Records, method: str
         u_names=data.u_names,
         y_names=data.y_names,
         method=method,
+        notes=tuple(data.notes),
     )

@@ -1,14 +1,19 @@
-"""A log made ready for fitting: checked, scaled, and with its sensors' limits found."""
+"""A log made ready for fitting: checked, screened, scaled, and with its sensors' limits found."""
 
+import warnings
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.nominal import Nominal, NominalFunction, checked_nominal
-from gp_agents.identification.rows import Rows, checked_log, rows_with_history
+from gp_agents.identification.feedback import is_closed_loop
+from gp_agents.identification.glitches import spans
+from gp_agents.identification.rows import Rows, breaks_in, checked_log, rows_with_history
 from gp_agents.identification.saturation import sensor_limits
+from gp_agents.identification.screening import column_name, screened
 from gp_agents.scale import scaled
 from gp_envs.checks import Array, positive, whole
 from gp_envs.spec import middle_and_half_width
@@ -22,6 +27,20 @@ _RESTING_SHARE = 0.25  # of a step test's length is rest, so that the fit respec
 _AT_REST = 0.1  # of a half-range: the most that outputs may vary by before the first step
 
 
+def _moves(u: Array) -> Array:
+    """How many each input makes."""
+    return np.nansum(np.minimum(np.abs(np.diff(u, axis=0)) / _WHOLE_MOVE, 1), axis=0)
+
+
+def _rest_before(u: Array, y: Array) -> Array:
+    """Rows [u, y] to put before a step test. Its rest fixes the gain, but few rows may show it."""
+    moved = (np.diff(u, axis=0) != 0).any(axis=1)
+    quiet = y[: np.argmax(moved) + 1] if moved.any() else y
+    extra = int(_RESTING_SHARE * len(y)) - len(quiet)
+    at_rest = extra > 0 and np.all(np.ptp(quiet, axis=0) < _AT_REST)
+    return np.tile(np.append(u[0], quiet.mean(axis=0)), (extra if at_rest else 0, 1))
+
+
 def _scale_of(values: Array) -> Array:
     return middle_and_half_width(np.nanmin(values, axis=0), np.nanmax(values, axis=0))
 
@@ -29,7 +48,13 @@ def _scale_of(values: Array) -> Array:
 class Dataset:
     """A checked log in half-ranges.
 
+    Args:
+        trusted: Take the log as it is, with no repair, note or refusal of its experiment. That is
+            for a controller's own log, which it has screened, and must make the best of.
+
     Attributes:
+        logged: The scaled inputs and outputs, without the resting rows that `u` and `y` may gain.
+        notes: What was done to the log, or found in it, that its owner should know.
         scales: Those of the inputs and of the outputs.
         sensors: Their floors and ceilings.
         few_moves: Whether it is a step test, too poor to show a nonlinearity.
@@ -44,36 +69,56 @@ class Dataset:
         u_names: Any = None,
         y_names: Any = None,
         nominal: NominalFunction | None = None,
+        trusted: bool = False,
     ) -> None:
         u, y = checked_log(u, y)
         self.dt = None if dt is None else positive("dt", dt)
         self.u_names, self.y_names = (names and tuple(names) for names in (u_names, y_names))
         self.nominal, self.n_u, self.n_y = checked_nominal(nominal), u.shape[1], y.shape[1]
+        self.trusted, self.notes = trusted, list[str]()
+        for kind, names, count in (("u", self.u_names, self.n_u), ("y", self.y_names, self.n_y)):
+            if names and len(names) != count:
+                raise ValueError(f"{kind}_names must give {count} names, got {len(names)}")
+        if not trusted:
+            u, y, self.notes = screened(u, y, self.u_names, self.y_names)
         usable = len(rows_with_history(u, y, 1))
         if usable < MIN_ROWS:
             raise ValueError(f"too few rows: {usable} follow a complete row, and {MIN_ROWS} must")
         u_scale, y_scale = _scale_of(u), _scale_of(y)
-        for j in np.flatnonzero(u_scale[1] == 0):
-            name = repr(u_names[j]) if u_names else f"u[:, {j}]"
-            level = u_scale[0, j]
-            raise ValueError(f"input {name} is {level:g} in every row, so its effect is unknown")
+        for j in np.flatnonzero(u_scale[1] == 0).tolist():
+            name, level = column_name("input", self.u_names, j), u_scale[0, j]
+            raise ValueError(f"{name} is {level:g} in every row, so its effect is unknown")
         y_scale[1, y_scale[1] == 0] = 1.0
         self.scales = self.u_scale, self.y_scale = u_scale, y_scale
-        self.u, self.y = scaled(u, u_scale), scaled(y, y_scale)
+        self.logged = self.u, self.y = scaled(u, u_scale), scaled(y, y_scale)
         self.sensors = sensor_limits(self.u, self.y)
-        steps = np.abs(np.diff(self.u, axis=0))
-        moves = np.nansum(np.minimum(steps / _WHOLE_MOVE, 1), axis=0)
-        self.few_moves = moves.min() < _LEAST_MOVES
-        if self.few_moves:
-            first_move = int(np.argmax((steps != 0).any(axis=1)))
-            self._extend_rest(first_move + 1)
+        self.few_moves = _moves(self.u).min() < _LEAST_MOVES
+        runs = [slice(0, len(u))] if trusted else spans(~breaks_in(u, y))
+        if self.few_moves or all(_moves(self.u[run]).max() <= 1 for run in runs):
+            self._extend_rests(runs)
 
-    def _extend_rest(self, before_step: int) -> None:
-        """A step test starts from rest, which fixes the gain, but few rows may show it."""
-        extra, quiet = int(_RESTING_SHARE * len(self.y)) - before_step, self.y[:before_step]
-        if extra > 0 and np.all(np.ptp(quiet, axis=0) < _AT_REST):
-            self.u = np.vstack([np.tile(self.u[0], (extra, 1)), self.u])
-            self.y = np.vstack([np.tile(quiet.mean(axis=0), (extra, 1)), self.y])
+    def _extend_rests(self, runs: list[slice]) -> None:
+        rests = [_rest_before(self.u[run], self.y[run]) for run in runs]
+        starts = np.repeat([run.start for run in runs], [len(rest) for rest in rests])
+        invented = np.vstack(rests)
+        self.u = np.insert(self.u, starts, invented[:, : self.n_u], axis=0)
+        self.y = np.insert(self.y, starts, invented[:, self.n_u :], axis=0)
+        if len(invented) and not self.trusted:
+            tests = len(set(starts))
+            self.notes.append(
+                f"the plant is taken to have been at rest before {tests} step test"
+                f"{'s' * (tests > 1)}, and {len(invented)} resting rows were invented to say so"
+            )
+
+    @cached_property
+    def closed_loop(self) -> bool:
+        """Whether the inputs respond to the outputs."""
+        return is_closed_loop(*self.logged)
+
+    def warn(self) -> None:
+        """Give the notes as one warning, in the name of whoever called a public function."""
+        if self.notes:
+            warnings.warn("; ".join(self.notes), stacklevel=4)  # past it and `one_thread`
 
     def width(self, lags: Lags) -> int:
         return lags.width(self.n_y, self.n_u)

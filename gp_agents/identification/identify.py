@@ -63,7 +63,8 @@ def identify(
             one. With it, or with a `gp.Kernel`, lags that are not given are the least: 1 and 0.
         feedback: Let one-step accuracy count most, as suits a closed loop that noise drives.
     """
-    data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, nominal=nominal)
+    data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, nominal=nominal, trusted=feedback)
+    data.warn()
     if nominal or isinstance(checked_choice(kernel), Kernel):
         y_lags, u_lags = 1 if y_lags is None else y_lags, u_lags or 0
     choices = arx.lags_to_try(data, y_lags, u_lags, delay)
@@ -89,9 +90,11 @@ def identify_arx(
     y_lags: int | None = None,
     u_lags: int | None = None,
     delay: int | None = None,
+    trusted: bool = False,
 ) -> Model:
     """The baseline: linear least squares on one-step error, with lags by BIC unless given."""
-    data = Dataset(u, y)
+    data = Dataset(u, y, trusted=trusted)
+    data.warn()
     rows = data.rows(arx.lags_to_try(data, y_lags, u_lags, delay)[-1])
     linear = Candidate.linear(data, rows)
     fit = lagged_models.fit_one_step(linear.model, rows, rows.all, linear.variance)
@@ -103,7 +106,7 @@ def identify_one_step(
     u: Any, y: Any, lags: Lags, *, kernel: KernelChoice = DEFAULT_KERNEL, **options: Any
 ) -> Model:
     """Just the GP of greatest one-step likelihood: quick, and right if noise drives the plant."""
-    data = Dataset(u, y, **options)
+    data = Dataset(u, y, trusted=True, **options)
     rows = data.rows(lags)
     candidate = Candidate.linear(data, rows).with_likeliest_kernel(rows, kernel)
     fit = lagged_models.fit_one_step(candidate.model, rows, rows.all, candidate.variance)
@@ -123,9 +126,12 @@ def identify_exact(
     dt: float | None = None,
     kernel: KernelChoice = DEFAULT_KERNEL,
     nominal: NominalFunction | None = None,
+    trusted: bool = False,
 ) -> Model:
     """Gregorčič & Lightbody's model: a GP of greatest one-step likelihood, with no linear part."""
-    data, lags = Dataset(u, y, dt=dt, nominal=nominal), Lags.checked(y_lags, u_lags, delay)
+    data = Dataset(u, y, dt=dt, nominal=nominal, trusted=trusted)
+    data.warn()
+    lags = Lags.checked(y_lags, u_lags, delay)
     data.check(lags)
     rows = data.rows(lags)
     whole("the number of rows for an exact GP", len(rows), MIN_ROWS, MAX_EXACT_ROWS)
@@ -151,6 +157,7 @@ def fit_dynamics(dynamics: Dynamics, u: Any, y: Any, *, dt: float | None = None)
     if not isinstance(dynamics, Dynamics):
         raise TypeError(f"dynamics must be a gp_agents.Dynamics, got {type(dynamics).__name__}")
     data = Dataset(u, y, dt=dt)
+    data.warn()
     if (data.n_u, data.n_y) != (dynamics.n_u, dynamics.n_y):
         raise ValueError(
             f"the dynamics have {dynamics.n_u} inputs and {dynamics.n_y} outputs, "

@@ -1,5 +1,6 @@
 """Logged inputs and outputs, cut into regressors that never span a gap."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,7 +15,9 @@ MAX_CHANNELS = 8
 
 
 def checked_log(u: Any, y: Any) -> tuple[Array, Array]:
-    """Two arrays with a row a sample. NaN marks a gap."""
+    """Two arrays with a row a sample. NaN marks a gap; a row of it joins runs given as lists."""
+    if _is_runs(u) or _is_runs(y):
+        u, y = _joined(u, y)
     u, y = columns("u", u), columns("y", y)
     if len(u) != len(y):
         raise ValueError(f"u and y must have as many rows, got {len(u)} and {len(y)}")
@@ -25,6 +28,42 @@ def checked_log(u: Any, y: Any) -> tuple[Array, Array]:
             row, column = np.argwhere(np.isinf(values))[0]
             raise ValueError(f"{name}[{row}, {column}] is infinite; mark a missing value with NaN")
     return u, y
+
+
+def _is_runs(values: Any) -> bool:
+    """Whether it is a list with an entry that is too long or too deep to be a row."""
+    if not isinstance(values, list | tuple) or not values or np.isscalar(values[0]):
+        return False
+    entries = (entry for entry in values if isinstance(entry, Sized))
+    shapes = (np.asarray(entry, dtype=object).shape for entry in entries)
+    return any(len(shape) > 1 or shape > (MAX_CHANNELS,) for shape in shapes)
+
+
+def _joined(u: Any, y: Any) -> tuple[Array, Array]:
+    if not (_is_runs(u) and _is_runs(y) and len(u) == len(y)):
+        raise ValueError(
+            "u and y must be lists of as many runs, if either is one. Several signals of one run "
+            f"are columns, at most {MAX_CHANNELS}: join them with np.column_stack"
+        )
+    parts: list[Array] = []
+    for number, (inputs, outputs) in enumerate(zip(u, y, strict=True)):
+        try:
+            run = checked_log(columns("u", inputs), columns("y", outputs))
+            widths = [values.shape[1] for values in run]
+            if not parts:
+                first = widths
+            if widths != first:
+                raise ValueError(f"u and y have {widths} columns, but {first} in run 0")
+        except ValueError as error:
+            raise ValueError(f"in run {number}, {error}") from None
+        parts += [np.hstack(run), np.full((1, sum(widths)), np.nan)]
+    log = np.vstack(parts[:-1])
+    return log[:, : first[0]], log[:, first[0] :]
+
+
+def breaks_in(u: Array, y: Array) -> Any:
+    """A mask of the rows that part one run from the next."""
+    return np.isnan(u).all(axis=1) & np.isnan(y).all(axis=1)
 
 
 def columns_of(rows: Array, n_u: int) -> tuple[Array, Array]:

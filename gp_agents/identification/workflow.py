@@ -5,6 +5,7 @@ scored on the last. A fit to all the rows should be better, but nothing is left 
 it is kept only if it does about as well as the checked one, on those rows and on the whole log.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import numpy as np
 from gp_agents.identification.identify import identify, identify_arx
 from gp_agents.identification.model import Model
 from gp_agents.identification.operating import kind_of
+from gp_agents.identification.rows import checked_log
+from gp_agents.identification.screening import screened
 from gp_agents.identification.summary import Summary
 from gp_agents.identification.validation import GIVEN, Validation, longest_history, rms, validate
 from gp_agents.logs.log import PlantLog
@@ -37,12 +40,6 @@ class Checked(NamedTuple):
         return next(iter(self.validation.summaries.values()))
 
 
-def _joined(parts: list[Array]) -> Array:
-    """With a gap between one run and the next."""
-    gap = np.full((1, parts[0].shape[1]), np.nan)
-    return np.vstack([rows for part in parts for rows in (gap, part)][1:])
-
-
 def _sample_time(logs: Sequence[PlantLog]) -> float | None:
     known = [log.dt for log in logs if log.dt]
     for other in known[1:]:
@@ -61,22 +58,34 @@ def fit_and_validate(
 ) -> Checked:
     """A model of the logs, which are runs of one plant, checked beside ARX. `lags` are for both."""
     logged_dt = _sample_time([*logs, test] if test else logs)
-    u, y = _joined([log.u for log in logs]), _joined([log.y for log in logs])
+    u, y = checked_log([log.u for log in logs], [log.y for log in logs])
     names: dict[str, Any] = {"u_names": logs[0].u_names, "y_names": logs[0].y_names}
     options = {"dt": logged_dt if dt is None else dt, "progress": progress, **names, **lags}
 
     def fitted(rows: int) -> Model:
-        return identify(u[:rows], y[:rows], **options)
+        return _quietly(identify, u[:rows], y[:rows], **options)
 
     def baseline(rows: int) -> Model:
-        return identify_arx(u[:rows], y[:rows], **lags)
+        return _quietly(identify_arx, u[:rows], y[:rows], **lags)
 
+    # Each fit screens its own rows, so that its notes say what was done to them.
     if test is None:
-        return _checked_on_last_rows(fitted, baseline, u, y)
+        *clean, repairs = screened(u, y, **names)
+        checked = _checked_on_last_rows(fitted, baseline, *clean)
+        checked.findings.extend(f"Note: {n}" for n in repairs if n not in checked.model.notes)
+        return checked
+    test_u, test_y, repairs = screened(*checked_log(test.u, test.y), test.u_names, test.y_names)
     model = fitted(len(y))
-    validation = validate({kind_of(model): model, "ARX": baseline(len(y))}, test.u, test.y)
-    opening = "The figures are for the validation data, which the model has not seen."
-    return Checked(model, validation, [opening, *validation.findings()])
+    validation = validate({kind_of(model): model, "ARX": baseline(len(y))}, test_u, test_y)
+    findings = ["The figures are for the validation data."]
+    findings += [f"In those, {repair}" for repair in repairs]
+    return Checked(model, validation, findings + validation.findings())
+
+
+def _quietly(method: Callable[..., Model], *log: Array, **options: Any) -> Model:
+    """A fit warns of its notes, which the summary of the model that is kept gives once."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return method(*log, **options)
 
 
 def _checked_on_last_rows(

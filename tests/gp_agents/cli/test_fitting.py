@@ -70,6 +70,15 @@ def test_fit_takes_several_runs_and_describes_the_plant(run, frame):
     assert (float(gain), float(lag)) == pytest.approx((2, 20 / np.log(2)), rel=0.01)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_an_error_code_in_the_held_back_rows_is_noted_once_and_not_scored(run, frame):
+    frame.loc[105, "y"] = -999
+    frame.to_csv("log.csv", index=False)
+    output = run(f"fit log.csv --input u --output y {QUICK}")
+    assert output.count("-999") == 1
+    assert float(re.search(r"linear, first 3/4 +(\S+)", output)[1]) < 0.2
+
+
 def test_a_terminal_that_lacks_a_symbol_stops_no_command(run, monkeypatch):
     monkeypatch.setattr(gp_agents, "reproduce", lambda *args, **options: "J₁ at 20 °C")
     assert "J\\u2081 at 20 °C" in run("reproduce")

@@ -61,6 +61,11 @@ class Validation:
     def summaries(self) -> dict[str, Summary]:
         return {name: model.summary() for name, model in self.models.items()}
 
+    def stability(self, name: str, output: int) -> str:
+        """The summary's, unless the model is unstable there but not where most of its log lay."""
+        found = self.summaries[name].stability_of(output)
+        return "stable" if found == "unstable" and self.models[name].slowest_pole < 1 else found
+
     def errors(self, name: str) -> tuple[Array, Array]:
         """A model's one-step and free-run errors in the scored rows."""
         prediction = self.predictions[name]
@@ -83,7 +88,7 @@ class Validation:
                         "free_run": rms(free),
                         "coverage": self._covered(one, prediction.std[:, j]),
                         "free_run_coverage": self._covered(free, prediction.free_run_std[:, j]),
-                        "stability": self.summaries[name].stability_of(j),
+                        "stability": self.stability(name, j),
                     }
                 )
         return pd.DataFrame(rows)
@@ -99,7 +104,7 @@ class Validation:
         unchanged = rms(np.diff(self.y, axis=0)[self.scored[1:]])
         found = []
         for j, output in enumerate(self.names):
-            stability = self.summaries[name].stability_of(j)
+            stability = self.stability(name, j)
             with np.errstate(all="ignore"):
                 explained = 1 - (free[j] / spread[j]) ** 2
             if stability != "stable":
@@ -130,7 +135,7 @@ class Validation:
         figure = Figure(figsize=(13, 8 * len(self.names)), layout="constrained")
         grid = figure.add_gridspec(3 * len(self.names), 3)
         for j, errors in enumerate((self.y - prediction.mean).T):
-            stability = self.summaries[name].stability_of(j)
+            stability = self.stability(name, j)
             title = "free run and 95% band"
             title += f", which mean little: the model is {stability}" * (stability != "stable")
             top = figure.add_subplot(grid[3 * j, :])

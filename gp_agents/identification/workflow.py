@@ -110,8 +110,7 @@ def _checked_on_last_rows(
 
     findings = [f"The figures are for the last quarter, which '{part_name}' has not seen."]
     doubts = validation.findings(part_name)
-    summary = validation.summaries[part_name]
-    stable = [summary.stability_of(j) == "stable" for j in range(part.n_y)]
+    stable = [validation.stability(part_name, j) == "stable" for j in range(part.n_y)]
     everywhere = validate({whole_name: whole, part_name: part}, u, y)
     for rows, scores in ("the last quarter", validation), ("the whole log", everywhere):
         # The free run is the sterner test, where it means something.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gp_agents.identification.operating import Fitted, Rest, drawn, names_of
-from gp_agents.identification.reduction import Reduced, Responses, refitted, simplest
+from gp_agents.identification.reduction import BENDS, Reduced, Responses, refitted, simplest
 from gp_agents.identification.responses import (
     TAILS,
     TIMES,
@@ -28,9 +28,9 @@ _INSTANT = 0.25  # samples: a lag this short is over by the next one
 _VISIBLE = 0.02  # the share of a response that a move the wrong way must reach
 _STILL_MOVING = 0.1  # the share that it must move by in its second half, to count as unsettled
 _RINGS = 0.7  # with more damping a pair of poles has no resonant peak, and passes for two lags
-# Time constants that must fit in a response for its mode to count as decaying or growing, if the
-# interval says which, and if it does not.
-_BENDS, _SETTLES = 0.3, 3.0
+_SETTLES = (
+    3.0  # time constants in a response, for a mode of doubtful sign to count as no integrator
+)
 _HALF_SAMPLE = 0.5  # a model's delay is whole, so the doubt about its weights does not cover this
 
 
@@ -155,7 +155,7 @@ class Stack:
         # Over a response that was cut short, a mode that hardly decays or grows is an integrator.
         spans = np.abs(poles[0]) * TIMES[count - 1]
         rates = [self._estimate(pole.real) for pole in poles.T]
-        flat = spans < [_BENDS if rate.clear else _SETTLES for rate in rates]
+        flat = spans < [BENDS if rate.clear else _SETTLES for rate in rates]
         integrators = int(np.cumprod(flat).sum()) if runs_on else 0
         unstable = runs_on and any(rate.value > 0 for rate in rates[integrators:])
         poles = poles[:, integrators:]

@@ -17,6 +17,7 @@ from gp_envs.checks import Array
 _ORDERS = (1, 0), (2, 0), (2, 1), (3, 1), (3, 2), (4, 3)
 _GOOD = 0.015  # the largest error, as a share of the response, that needs no higher order
 _WORTH = 2.0  # failing that, an order is passed over only for one with this many times less error
+BENDS = 0.3  # time constants in a response: with fewer, a mode's growth or decay hardly shows
 _ITERATIONS = 30
 _STALLED = 1e-3  # a fit whose squared error falls by a smaller share than this is done
 _EXACT = 1e-12  # as is one with this mean squared error
@@ -131,10 +132,13 @@ def simplest(response: Responses, a: Array) -> Reduced:
     """For one response, of a discrete system with the state matrix `a`."""
     eigenvalues = np.linalg.eigvals(a).astype(complex)
     own_poles = np.log(eigenvalues[np.abs(eigenvalues) > np.exp(-_FASTEST)])
+    # A pole that grows faster than any of the system's own is an artefact of the fit.
+    fastest_growth = own_poles.real.max(initial=0.0) + BENDS / response.times.max()
     found = []
     for order, zeros in _ORDERS:
         starts = _starts(order, response, own_poles)
         fits = refitted(starts, zeros, response.rows(np.zeros(len(starts), int)))
+        fits.misfit[fits.poles.real.max(axis=1) > fastest_growth] = np.inf
         best = [np.argmin(fits.misfit)]
         found.append(
             Reduced(fits.parameters[best], zeros, fits.numerators[best], fits.misfit[best])

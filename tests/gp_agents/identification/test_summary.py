@@ -13,6 +13,7 @@ from gp_agents.dynamics.interface import Lags
 RNG = np.random.default_rng(0)
 U = RNG.uniform(-1, 1, (400, 2))
 DT = 0.5
+OLD = Path(__file__).parents[2] / "formats" / "v1"
 
 
 def sampled(numerator, denominator, u):
@@ -166,8 +167,14 @@ def test_a_tank_follows_its_closed_form():
         model.summary(u=1.0, y=4.0)
 
 
+def test_the_reduction_runs_away_no_faster_than_the_model():
+    model = gp_agents.load(OLD / "more" / "model-lags.npz")
+    growth = np.log(np.abs(model.to_control().poles()).max())
+    assert all(-1 / lag.value < 1.5 * growth for lag in model.summary()[0, 0].time_constants)
+
+
 def test_a_gp_in_format_1_and_a_dead_output():
-    model = gp_agents.load(Path(__file__).parents[2] / "formats" / "v1" / "model.npz")
+    model = gp_agents.load(OLD / "model.npz")
     summary, step = model.summary(), model.step_response(size=1e-3)
     assert summary.kind == "GP"
     assert summary[0, 0].gain.value == pytest.approx(step.change[-1, 0, 0] / 1e-3, rel=0.02)

@@ -28,6 +28,7 @@ _HOMES = {
     "PPO": "baselines.rl",
     "SAC": "baselines.rl",
     "TD3": "baselines.rl",
+    "PoorExperiment": "identification.experiment",
     "Model": "identification.model",
     "identify": "identification.identify",
     "identify_arx": "identification.identify",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from gp_agents.evaluation.results import Results as Results
     from gp_agents.evaluation.rollout import rollout as rollout
     from gp_agents.files.loading import load as load
+    from gp_agents.identification.experiment import PoorExperiment as PoorExperiment
     from gp_agents.identification.identify import fit_dynamics as fit_dynamics
     from gp_agents.identification.identify import identify as identify
     from gp_agents.identification.identify import identify_arx as identify_arx

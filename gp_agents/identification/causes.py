@@ -6,6 +6,7 @@ input's glitch is false only if a linear model says that the outputs would have 
 do not.
 """
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -35,63 +36,61 @@ def unexplained(
     found: list[Glitch], values: Array, u: Array, pulses: list[list[Glitch]]
 ) -> list[Glitch]:
     """Those of an output's glitches that no input accounts for. `pulses` are the inputs' own."""
-    calm = without(found, values)
+    if not found:
+        return []
+    calm, ends = without(found, values), {(glitch.start, glitch.stop) for glitch in found}
+    true = np.zeros(len(found), dtype=bool)
     for inputs, own in zip(u.T, pulses, strict=True):
         # A logger that fails writes its code in every column, which explains nothing.
-        starts = {glitch.start for glitch in found}
-        same = [
-            g for g in own if g.start in starts and (g.far or inputs[g.start] == values[g.start])
-        ]
-        inputs = np.nan_to_num(without(same, inputs))
-        found = found and _not_echoes(found, [g for g in own if not g.far and g not in same])
-        for sign, both_ends in ((np.abs(_moves(inputs)), True), (inputs, False), (-inputs, False)):
-            found = found and _not_following(found, sign, both_ends)
-        found = found and _not_responses(found, values, calm, without(own, inputs), inputs)
-    return found
+        shared = [g for g in own if (g.start, g.stop) in ends]
+        codes = {g for g in shared if g.far or inputs[g.start] == values[g.start]}
+        inputs = np.nan_to_num(without(codes, inputs))
+        true |= _are_echoes(found, [g for g in own if not g.far and g not in codes])
+        true |= _follow(found, np.abs(_moves(inputs)), both_ends=True)
+        true |= _follow(found, inputs) | _follow(found, -inputs)
+        true |= _are_responses(found, values, calm, inputs, without(own, inputs))
+    return list(compress(found, ~true))
 
 
-def _not_echoes(found: list[Glitch], pulses: list[Glitch]) -> list[Glitch]:
-    """Those left, if the others follow at least half of an input's pulses at one delay."""
-    starts = np.array([pulse.start for pulse in pulses if pulse.is_short], dtype=int)
-    delays = np.array([glitch.start for glitch in found])[:, None] - starts[:_MOST_COMPARED]
-    counts = np.bincount(delays[(delays >= 0) & (delays < REACH)], minlength=REACH)
-    if not 0 < delays.shape[1] <= 2 * counts.max():
-        return found
-    return [g for g in found if np.abs(g.start - counts.argmax() - starts).min() >= _SLACK]
+def _are_echoes(found: list[Glitch], pulses: list[Glitch]) -> Any:
+    """Which come after an input's pulses, if at least half of those are followed at one delay."""
+    starts = np.array([glitch.start for glitch in found])
+    causes = np.array([pulse.start for pulse in pulses if pulse.is_short], dtype=int)
+    counts = [np.isin(causes[:_MOST_COMPARED] + delay, starts).sum() for delay in range(REACH)]
+    if 2 * max(counts) < len(causes[:_MOST_COMPARED]):
+        return False
+    return np.isin(starts, causes[:, None] + np.argmax(counts) + np.arange(1 - _SLACK, _SLACK))
 
 
-def _not_following(found: list[Glitch], sign: Array, both_ends: bool) -> list[Glitch]:
-    """Those left, if the others come at one delay after high values of `sign` (Fisher's test)."""
+def _follow(found: list[Glitch], sign: Array, both_ends: bool = False) -> Any:
+    """Which come after high values of `sign`, if too many do at one delay (Fisher's test)."""
     rarity = np.append(-np.log(rankdata(-sign, "max") / len(sign)), 0.0)
     ends = np.array([(g.start, g.stop) if both_ends else (g.start,) for g in found])
     compared, delays = ends[thinned(len(ends), _MOST_COMPARED)].ravel(), np.arange(REACH)
     evidence = rarity[np.maximum(compared - delays[:, None], -1)].sum(axis=1)
     # Long delays are many and seldom, so each needs more evidence.
     chance = gamma.logsf(evidence, len(compared)) + np.log1p(delays)
-    delay = np.argmin(chance)
-    if chance[delay] > np.log(_COINCIDENCE):
-        return found
-    follows = rarity[np.maximum(ends - delay, -1)].max(axis=1) > -np.log(_UNUSUAL)
-    return [glitch for glitch, true in zip(found, follows, strict=True) if not true]
+    follows = rarity[np.maximum(ends - np.argmin(chance), -1)].max(axis=1) > -np.log(_UNUSUAL)
+    return follows & (chance.min() < np.log(_COINCIDENCE))
 
 
-def _not_responses(
-    found: list[Glitch], values: Array, calm: Array, calm_inputs: Array, inputs: Array
-) -> list[Glitch]:
-    """Those that are too large for the output's sharpest response to the input's moves."""
+def _are_responses(
+    found: list[Glitch], values: Array, calm: Array, inputs: Array, calm_inputs: Array
+) -> Any:
+    """Which are about what the output's sharpest response to the input's moves would be."""
     moves = _moves(calm_inputs)
     if not moves.any():
-        return found
+        return False
     response = np.abs(correlate(_moves(calm), moves)[len(moves) - 1 :][:REACH]) / (moves @ moves)
     expected = response.max() * maximum_filter1d(np.abs(_moves(inputs)), _SLACK)
-    expected = np.append(np.zeros(response.argmax()), expected)
-    sizes = np.abs(values - calm)
-    return [
-        glitch
-        for glitch in found
-        if expected[[glitch.start, glitch.start if glitch.is_short else glitch.stop - 1]].min()
-        < _ROUGHLY * np.nanmax(sizes[glitch.rows])
-    ]
+    expected, sizes = np.append(np.zeros(response.argmax()), expected), np.abs(values - calm)
+
+    def is_response(glitch: Glitch) -> bool:
+        edges = [row for row in (glitch.start, glitch.stop) if 0 < row < len(values)]
+        jump = expected[edges[:1] if glitch.is_short else edges].min()
+        return bool(jump > _ROUGHLY * np.nanmax(sizes[glitch.rows]))
+
+    return np.array([is_response(glitch) for glitch in found])
 
 
 def unanswered(found: list[list[Glitch]], u: Array, y: Array) -> list[list[Glitch]]:

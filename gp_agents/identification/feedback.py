@@ -17,9 +17,11 @@ from scipy.signal import correlate
 
 from gp_agents.identification.regression import (
     MOST_ROWS,
+    WHITE,
     Regression,
     bridged,
     lagged,
+    roughness,
     rounding_step,
     sample_rows,
 )
@@ -35,7 +37,6 @@ _FORESEEN = 1e-4  # of a half-range: an input that is predictable to this follow
 _JUMP = 5.0  # times the median error: over three deviations of Gaussian noise
 _TRIMMINGS = 3  # fits, each without the jumps that the one before showed
 _HELD = 0.5  # the share of rows in which a stepped input stands still, at least
-_WHITE = 0.6  # an input so rough, with much smoother outputs, drives them and does not follow them
 _GOES_ON = 1.3  # a plant's response grows at least this much beyond its feedthrough
 _RUNAWAY = 10.0  # time constants of growth in one log: no plant left to itself stays in range
 
@@ -76,18 +77,13 @@ def _responds(u: Array, y: Array, j: int, index: Any) -> bool:
     calm = _without_jumps(u, j, index)
     if any(_outputs_help(u, y, j, rows, orders, newest=1) for rows in (index, calm)):
         return True
-    smoothed = 2 * _roughness(y, index).max() < _roughness(u, index)[j] > _WHITE
+    # A white input with much smoother outputs drives them, and does not follow them.
+    smoothed = 2 * roughness(y, index).max() < roughness(u, index)[j] > WHITE
     if smoothed or _response_goes_on(u, y, j, index):
         return False
     stepped = np.mean(u[index, j] == u[index - 1, j]) > _HELD
     trials = [calm] if stepped else [index, calm]
     return any(_outputs_help(u, y, j, rows, orders, newest=0) for rows in trials)
-
-
-def _roughness(values: Array, index: Any) -> Array:
-    """0 for a smooth signal, and 1 for white noise."""
-    moves = values[index] - values[index - 1]
-    return moves.var(axis=0) / (2 * values[index].var(axis=0) + _FORESEEN**2)
 
 
 def _without_jumps(u: Array, j: int, index: Any) -> Any:

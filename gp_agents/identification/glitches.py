@@ -5,6 +5,7 @@ value as an error code does. Values far outside all others are set aside first, 
 many there are, they do not make jumps look usual.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -18,7 +19,7 @@ from gp_envs.checks import Array
 LONGEST_SPIKE = 3  # rows, or values in a run of codes
 _ABRUPT = 6.0  # times the upper quartile of the moves: ten deviations of white noise
 _LEAST_SIZE = 0.03  # of the signal's range; a smaller glitch does no harm
-_NEIGHBOURS = 15  # moves that tell how lively the signal is around a row
+_NEIGHBOURS = 9  # moves that tell how lively the signal is, before, around and after a row
 _TRACE = 0.1  # of a spike: a signal that stays further off than this was really moved
 _USUAL = (0.05, 0.95)  # quantiles, between which a value is nothing special
 _FAR, _CLEAR = 1.5, 0.25  # times the range of the other values: how far off a code is, and a zero
@@ -52,14 +53,14 @@ def spans(mask: Array) -> list[slice]:
     return [found[0] for found in find_objects(label(mask)[0])]
 
 
-def mask_of(found: list[Glitch], rows: int) -> Any:
+def mask_of(found: Iterable[Glitch], rows: int) -> Any:
     mask = np.zeros(rows, dtype=bool)
     for glitch in found:
         mask[glitch.rows] = True
     return mask
 
 
-def without(found: list[Glitch], values: Array) -> Array:
+def without(found: Iterable[Glitch], values: Array) -> Array:
     """The signal, held through these glitches and through its gaps."""
     return bridged(np.where(mask_of(found, len(values)), np.nan, values))
 
@@ -89,7 +90,8 @@ def _least_jump(x: Array, may_hold: bool) -> Array:
     """For each row, the smallest move that is abrupt there."""
     moves = np.abs(np.diff(x, prepend=x[1]))
     usual = np.quantile(moves if may_hold else moves[moves > 0], 0.75)
-    nearby = median_filter(moves, _NEIGHBOURS, mode="mirror")
+    shifts = np.array([-1, 0, 1]) * (_NEIGHBOURS // 2)
+    nearby = np.max([median_filter(moves, _NEIGHBOURS, origin=shift) for shift in shifts], axis=0)
     return np.maximum(_ABRUPT * np.maximum(usual, nearby), _LEAST_SIZE * np.ptp(x))
 
 

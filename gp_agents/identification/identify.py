@@ -17,6 +17,7 @@ from gp_agents.identification import arx, lagged_models
 from gp_agents.identification.assembly import assembled
 from gp_agents.identification.candidates import ITERATIONS, Candidate
 from gp_agents.identification.dataset import MIN_ROWS, SELECTION_ROWS, Dataset
+from gp_agents.identification.experiment import check_experiment
 from gp_agents.identification.fitting import Fit, FreeRun
 from gp_agents.identification.model import Model
 from gp_agents.identification.noise import estimate_noise
@@ -64,10 +65,11 @@ def identify(
         feedback: Let one-step accuracy count most, as suits a closed loop that noise drives.
     """
     data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, nominal=nominal, trusted=feedback)
-    data.warn()
     if nominal or isinstance(checked_choice(kernel), Kernel):
         y_lags, u_lags = 1 if y_lags is None else y_lags, u_lags or 0
     choices = arx.lags_to_try(data, y_lags, u_lags, delay)
+    check_experiment(data)
+    data.warn()
     index = data.usable(max(lags.history for lags in choices))
     index = spread_out(index, SELECTION_ROWS // data.n_y)
     shared = {lags: data.rows(lags, index) for lags in choices}

@@ -15,6 +15,7 @@ from gp_envs.checks import Array
 
 MOST_ROWS = 4000  # enough to settle any of these questions, in milliseconds
 RESOLUTION = 1e-5  # of a half-range; no sensor is finer, so a smaller residual counts as none
+WHITE = 0.6  # the roughness above which a signal is mostly white noise
 AGES = np.array([1, 2, 3, 4, 6, 9, 14, 22, 35, 56, 90, 140, 220])  # where the windows begin
 REACH = int(AGES[-1])
 _ROWS_PER_WINDOW = 8  # with fewer, a fit explains too much by chance
@@ -40,6 +41,12 @@ def rounding_step(values: Array) -> float:
     if len(steps) < _LEAST_STEPS:
         return 0.0
     return float(steps.min()) if np.median(steps) < 1.5 * steps.min() else 0.0
+
+
+def roughness(values: Array, index: Any) -> Array:
+    """0 for a smooth signal, and 1 for white noise."""
+    moves = values[index] - values[index - 1]
+    return moves.var(axis=0) / (2 * values[index].var(axis=0) + RESOLUTION**2)
 
 
 def lagged(values: Array, index: Any, lags: Any) -> Array:

@@ -2,7 +2,7 @@
 
 `glitches` finds what looks wrong in each signal alone, and `causes` keeps what the other signals
 account for. The rest is taken out. A gap costs a fit the state of its free run, so a short one is
-filled: an output along a straight line, and an input by holding it.
+filled: an output by interpolation, and an input by holding it.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,11 @@ import numpy as np
 
 from gp_agents.identification.causes import unanswered, unexplained
 from gp_agents.identification.glitches import Glitch, glitches, mask_of, spans
+from gp_agents.identification.interpolation import corrections
 from gp_agents.identification.rows import breaks_in
 from gp_envs.checks import Array
 
-LONGEST_FILL = 3  # rows; over more, a straight line or a held input would be invented data
+LONGEST_FILL = 3  # rows; over more, an interpolated output or a held input would be invented data
 _MOST_FAULTY = 0.2  # of a column: with more gaps it is sampled slowly, with more zeros switched off
 _SHOWN = 5  # spans named in a note
 
@@ -32,7 +33,7 @@ def screened(
     u: Array, y: Array, u_names: Names = None, y_names: Names = None
 ) -> tuple[Array, Array, list[str]]:
     """Repaired copies of a checked log, and a note on each repair. Rows count from 0."""
-    u, y, notes = u.copy(), y.copy(), list[str]()
+    read, u, y, notes = y, u.copy(), y.copy(), list[str]()
     breaks = breaks_in(u, y)
     suspects = [_suspect_inputs(values) for values in u.T]
     for j, values in enumerate(y.T):
@@ -45,6 +46,8 @@ def screened(
                 notes.append(f"{name} has no reading in {_listed(filled)}: interpolated")
     for j, false in enumerate(unanswered(suspects, u, y)):
         notes += _repair(column_name("input", u_names, j), u[:, j], false, breaks, hold=True)
+    for values, readings in zip(y.T, read.T, strict=True):
+        values += corrections(u, values, (values != readings) & ~np.isnan(values))
     return u, y, notes
 
 

@@ -155,5 +155,7 @@ def test_bad_logs_are_named(u, y, options, cause):
 @pytest.mark.parametrize("count", [60, 300])
 def test_a_dead_sensor_gives_a_constant_model(count):
     u = np.repeat(np.random.default_rng(0).uniform(0, 1, 38), 8)[:count]
-    model = identify(u, np.full(count, 21.5))
-    np.testing.assert_allclose(model.simulate(u[::-1], [21.5]), 21.5, atol=1e-6)
+    y = np.column_stack([np.full(count, 21.5), np.append(0, u[:-1])])
+    with pytest.warns(UserWarning, match="21.5 in every row"):
+        model = identify(u, y)
+    np.testing.assert_allclose(model.simulate(u[::-1], y[:1])[:, 0], 21.5, atol=1e-6)

@@ -51,11 +51,11 @@ class Filter(Storable):
         self.sensors, self.y, self._n_x = sensors.copy(), np.zeros(dynamics.n_y), dynamics.n_x
         self.sensors["noise"] += LEAST_NOISE
 
-    @property
+    @cached_property
     def state(self) -> Array:
         return self.mean[: self._n_x]
 
-    @property
+    @cached_property
     def load(self) -> Array:
         return self.mean[self._n_x : self._first_weight]
 

@@ -24,6 +24,7 @@ _REPLAYED = 30  # samples: enough to find the state and the load
 _EXAMPLE_LAGS = (5, 40)  # samples: bound the holds, and so the length, of an example run
 _SAME_SLOPE = 1e-6  # above the error of a numerical derivative
 _HOLDING_ITERATIONS, _HOLDING_TOLERANCE = 4, 0.1  # a step this small leaves an error of its square
+_LAGS_TO_SETTLE, _LONGEST_SETTLING = 5, 200  # time constants, and samples, to wear off a guess
 _NO_GAIN = 1e-10  # leaves an input that has no effect where it is
 
 
@@ -103,7 +104,23 @@ class LoopFilter(Filter, Estimator):
 
     def restart(self, signals: Signals) -> None:
         """What the observation does not show is taken to have been at rest."""
-        self._start_from(*signals.history())
+        y, u = signals.history()
+        self._start_from(y, u)
+        if len(y) == 1 and len(u) <= 1 and self._wearing_off and self.slowest_pole < 1:
+            run = self.state, self.load, self.last_input[None], self._wearing_off
+            gap = y[0] - self.simulator.outputs(*run)[-1]  # the state is now the model's at rest
+            self.state[:] += self.simulator.system.entry @ gap
+
+    @cached_property
+    def _wearing_off(self) -> int:
+        """The samples for which to run from a guessed state: none, if regressors fix the state.
+
+        An unstable model would only magnify the guess, so it runs until an input must have shown.
+        """
+        if not self.simulator.state_variance(np.zeros(len(self.y))).any():
+            return 0
+        lag = analysis.time_constant(self.slowest_pole) if self.slowest_pole < 1 else 0.0
+        return min(int(_LAGS_TO_SETTLE * lag) + len(self.state), _LONGEST_SETTLING)
 
     def _start_from(self, y: Array, u: Array) -> None:
         """From past outputs and inputs, newest first."""
@@ -123,7 +140,8 @@ class LoopFilter(Filter, Estimator):
         outputs, run = np.tile(y.ravel(), (n_u + 1, 1)), self.simulator.outputs
         for _ in range(_HOLDING_ITERATIONS):
             states, inputs = self.simulator.points(np.hstack([outputs, *[u + nudges] * held]))
-            reached = np.vstack([run(states[i], self.load, inputs[i:], 1) for i in range(n_u + 1)])
+            starts, steps = zip(states, inputs, strict=True), 1 + self._wearing_off
+            reached = np.array([run(x, self.load, each[None], steps)[-1] for x, each in starts])
             gain, gap = (reached[1:] - reached[0]) / NUDGE, y[0] - reached[0]
             if not np.isfinite(reached).all():
                 break
@@ -212,7 +230,7 @@ class LoopFilter(Filter, Estimator):
             y, slopes = self.simulator.by_inputs(*run, min(self.delays))
             return y[delay:], slopes_by_plan(slopes[delay:], self.delays, len(plan)), NO_DOUBT
         y, slopes = self.simulator.by_inputs(*run, delay)
-        return y[delay:], slopes[delay:], NO_DOUBT
+        return (y[delay:], slopes[delay:], NO_DOUBT) if delay else (y, slopes, NO_DOUBT)
 
     def spread(self, plan: Array, steps: int | None = None) -> Array:
         """The variance of those outputs, to first order in noise, state and weights.

@@ -124,7 +124,7 @@ class ResponseBank(Estimator):
     @property
     def dead_time(self) -> float:
         """Its expectation in samples, averaged over inputs and outputs."""
-        later = self._ledgers[:, ODDS].dot(self._mean_delays).sum()
+        later = np.add.reduce(self._ledgers[:, ODDS].dot(self._mean_delays))
         return self._mean_first_delay + float(later)
 
     @property

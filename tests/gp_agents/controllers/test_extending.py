@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import gp_agents
 from gp_agents import GPIMC, GPMPC, ModelController, fit_dynamics, load, rollout
@@ -27,6 +28,22 @@ class Tank(gp_agents.PlainDynamics):
 
     def start(self, y, u):
         return 2 * y
+
+
+class TwoLags(gp_agents.PlainDynamics):
+    """The input reaches the output only through a hidden state, which is guessed badly."""
+
+    def step(self, x, u, weights):
+        return [0.8 * x[0] + 0.2 * x[1], 0.7 * x[1] + weights[0] * u[0]]
+
+    def output(self, x):
+        return x[:1]
+
+    def start(self, y, u):
+        return [y[0], 0.0]
+
+    def state_variance(self, y_variance):
+        return np.append(y_variance, 1.0)
 
 
 class Integral(gp_agents.Law):
@@ -175,3 +192,11 @@ def test_what_would_not_open_as_it_was_is_refused_with_advice(tmp_path):
         with pytest.raises(TypeError, match=advice):
             agent.save(tmp_path / "agent")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_plant_at_rest_is_taken_up_calmly_from_a_rough_state():
+    u = np.repeat(np.random.default_rng(0).uniform(0, 3, 8), 10)
+    model = fit_dynamics(TwoLags([0.5], 0.2), u, lfilter([0, 0, 0.12], [1, -1.5, 0.56], u))
+    for options in {}, {"rate_limit": 0.01}:
+        agent = GPMPC(SPEC, model=model, adapt=False, **options)
+        assert agent.act([4.0, 4.0]) == pytest.approx(2.0, abs=0.1)  # the gain is two

@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import lsq_linear
 
 from gp_agents import BDRGP, GPIMC, GPMPC, Law, ModelController, identify, load, rollout
+from gp_agents.controllers.commissioning import Commissioning
 from gp_envs import LoopSpec, Steps, TrackingEnv
 
 SPEC = LoopSpec((-1, 1), (-1, 1), u_lags=1, noise_std=0.005)
@@ -91,6 +92,24 @@ def test_an_unstable_rival_does_not_spoil_the_plan(lag):
     env = slow.env(SPEC, Steps(0.4, 60))
     y = rollout(env, GPMPC(env, model=together(slow.model(), rival), adapt=False), 0).y
     assert y[-20:] == pytest.approx(0.4, abs=0.03)
+
+
+def test_a_member_that_blows_up_drops_out(lag, drive):
+    env = lag(1.0).env(SPEC, Steps(0.4, 40))
+    agent = GPMPC(env, model=together(lag(1.1).model(), lag(1.0).model()), adapt=False)
+    obs = drive(env, agent, env.reset(seed=0)[0], 1)[1]
+    agent.estimator.filter.members[0].mean[:] = np.nan
+    assert drive(env, agent, obs, 25)[1][0] == pytest.approx(0.4, abs=0.03)
+
+
+def test_a_fit_in_the_running_loop_may_bring_rivals(lag, monkeypatch):
+    fits = together(lag(1.0, 4).model(), lag(1.0, 1).model())
+    monkeypatch.setattr(Commissioning, "fit", lambda self, contest: fits)
+    env = lag(1.0, 1).env(SPEC, Steps([0.4, -0.4] * 3, 30))
+    agent = GPMPC(env)
+    agent._commissioning._eager = True  # or the bank would see no need
+    assert rollout(env, agent, 0).y[-10:] == pytest.approx(-0.4, abs=0.03)
+    assert agent.model is fits and agent.estimator.filter.leader.delays == (1,)
 
 
 @pytest.fixture

@@ -19,8 +19,9 @@ from gp_envs.checks import Array
 
 _ORDERS, _NEURONS = (4, 2, 6), 8
 _MOST_ROWS = 10_000  # on longer logs, the budget is better spent on more iterations
+_TIMED_ROWS = 3_000_000  # rows times evaluations: enough to stand out from compiling
 _CHOOSING = 0.6  # of the budget
-_LINEAR_SHARE = 0.25  # of a trial's evaluations
+_LINEAR_SHARE = 0.5  # of the network's evaluations, and each is several times cheaper
 _ADAM_SHARE, _MOST_EVALUATIONS = 0.25, 4000  # the README's examples take about half as many
 _PENALTY = 1e-4  # the README's, for 1,000 rows; longer logs need much less
 
@@ -88,7 +89,7 @@ class JaxSysid:
             _trained(_network(linear, self._first, 0), self._first, evaluations)
             return process_time() - start
 
-        many = 10 + 20 * _MOST_ROWS // len(self._first.y)
+        many = min(_TIMED_ROWS // len(self._first.y), _MOST_EVALUATIONS // 2)
         _, self._compiling, longer = seconds(10), seconds(10), seconds(many)
         start = process_time()
         self._error(_trained(_network(linear, self._first, 0), self._first, 10))

@@ -33,6 +33,7 @@ _HOMES = {
     "identify": "identification.identify",
     "identify_arx": "identification.identify",
     "identify_exact": "identification.identify",
+    "identify_ode": "identification.grey_box.identify",
     "read_log": "logs.reading",
     "validate": "identification.validation",
     "Results": "evaluation.results",
@@ -76,6 +77,7 @@ if TYPE_CHECKING:
     from gp_agents.evaluation.rollout import rollout as rollout
     from gp_agents.files.loading import load as load
     from gp_agents.identification.experiment import PoorExperiment as PoorExperiment
+    from gp_agents.identification.grey_box.identify import identify_ode as identify_ode
     from gp_agents.identification.identify import fit_dynamics as fit_dynamics
     from gp_agents.identification.identify import identify as identify
     from gp_agents.identification.identify import identify_arx as identify_arx

@@ -10,8 +10,8 @@ import numpy as np
 
 from gp_envs.checks import Array, sized
 
-_NO_VALUE = ArithmeticError, ValueError  # what `math` raises where NumPy gives NaN
-_HALVINGS = 24  # find the edge of the domain to well within a numerical derivative's nudge
+NO_VALUE = ArithmeticError, ValueError  # what `math` raises where NumPy gives NaN
+HALVINGS = 24  # find the edge of the domain to well within a numerical derivative's nudge
 
 
 class Extended:
@@ -41,7 +41,7 @@ class Extended:
         try:
             with np.errstate(all="ignore"):
                 result = self._function(point.copy())
-        except _NO_VALUE as error:
+        except NO_VALUE as error:
             return np.full(self._size, np.nan), error
         return sized(self._name, result, self._size), None
 
@@ -50,7 +50,7 @@ class Extended:
         if np.isfinite(value).all():
             return value
         inside, outside, value = self._home, point, self._tried(self._home)[0]
-        for _ in range(_HALVINGS):
+        for _ in range(HALVINGS):
             middle = (inside + outside) / 2
             found = self._tried(middle)[0]
             if np.isfinite(found).all():

@@ -28,7 +28,7 @@ _HOMES = {
     "PPO": "baselines.rl",
     "SAC": "baselines.rl",
     "TD3": "baselines.rl",
-    "PoorExperiment": "identification.experiment",
+    "PoorExperiment": "identification.checks.experiment",
     "Model": "identification.model",
     "identify": "identification.identify",
     "identify_arx": "identification.identify",
@@ -76,7 +76,7 @@ if TYPE_CHECKING:
     from gp_agents.evaluation.results import Results as Results
     from gp_agents.evaluation.rollout import rollout as rollout
     from gp_agents.files.loading import load as load
-    from gp_agents.identification.experiment import PoorExperiment as PoorExperiment
+    from gp_agents.identification.checks.experiment import PoorExperiment as PoorExperiment
     from gp_agents.identification.grey_box.identify import identify_ode as identify_ode
     from gp_agents.identification.identify import fit_dynamics as fit_dynamics
     from gp_agents.identification.identify import identify as identify

@@ -8,7 +8,9 @@ from gp_agents.baselines import pid_design
 from gp_agents.controllers.agent import Agent
 from gp_agents.controllers.commissioning import least_samples
 from gp_agents.controllers.excitation import RandomLevels
-from gp_agents.identification.identify import identify_arx
+from gp_agents.identification.arx import GivenLags
+from gp_agents.identification.dataset import Dataset
+from gp_agents.identification.methods import arx_model
 from gp_agents.identification.rows import columns_of
 from gp_agents.threads import one_thread
 from gp_envs.checks import Array, numbers
@@ -104,7 +106,7 @@ class PID(Agent):
         u, y = columns_of(self._log, spec.n_u)
         if len(u) < least_samples(spec) + spec.delay or np.any(np.nanmin(u, 0) == np.nanmax(u, 0)):
             return
-        model = identify_arx(u, y, delay=spec.delay or None, trusted=True)
+        model = arx_model(Dataset(u, y, trusted=True), GivenLags(delay=spec.delay or None))
         spread = np.minimum(np.nanstd(y, axis=0)[self._tracked], 1.0)
         self._gains = pid_design.designed_gains(model, self._tracked, spread, self.rng)
 

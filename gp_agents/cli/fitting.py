@@ -53,7 +53,7 @@ def fit(
     Several logs are taken as separate runs of one plant.
     """
     from gp_agents.evaluation import tables
-    from gp_agents.identification.summary import one_line
+    from gp_agents.identification.describing.summary import one_line
     from gp_agents.identification.workflow import fit_and_validate
     from gp_agents.logs.reading import read_log
     from gp_agents.storage import atomic_write

@@ -17,8 +17,9 @@ from gp_agents.gp.families import (
     with_parts,
 )
 from gp_agents.gp.kernels import Kernel
-from gp_agents.identification.dataset import MAX_REGRESSORS, MIN_ROWS
-from gp_agents.identification.identify import identify, identify_exact, identify_one_step
+from gp_agents.identification import methods
+from gp_agents.identification.arx import GivenLags
+from gp_agents.identification.dataset import MAX_REGRESSORS, MIN_ROWS, Dataset
 from gp_agents.identification.model import Model
 from gp_agents.identification.prior import blank_model, prior_model
 from gp_agents.identification.rows import columns_of, rows_with_history
@@ -90,11 +91,6 @@ class Commissioning(Storable):
             self._explained = np.maximum(_OVER_NOISE * noise, _NEGLIGIBLE) ** 2
         self._until_fit = max(self.least_samples, _FIRST_FIT)
         self._wait = self._until_fit // 2
-
-    @property
-    def _given_lags(self) -> dict[str, Any]:
-        lags = self._lags
-        return {"y_lags": lags.y_lags, "u_lags": lags.u_lags, "delay": lags.delay}
 
     def check(self) -> None:
         """Refuse now what a fit would refuse in the running loop."""
@@ -172,20 +168,20 @@ class Commissioning(Storable):
     def fit(self, contest: Contest) -> Model:
         """Raises a ValueError if the log cannot be fitted."""
         spec, (u, y) = self._spec, self._columns()
-        options: dict[str, Any] = {"dt": spec.dt, "kernel": self.kernel, "nominal": self.nominal}
+        names = {"u_names": spec.u_names, "y_names": spec.y_names}
+        data = Dataset(u, y, dt=spec.dt, nominal=self.nominal, trusted=True, **names)
         if self._exact:
-            options |= self._given_lags
-            return identify_exact(u, y, trusted=True, **options)
-        options |= {"u_names": spec.u_names, "y_names": spec.y_names}
+            return methods.exact_model(data, self._lags, self.kernel)
         short, leader = len(u) <= _ROWS_TO_CHOOSE_LAGS, contest.model_leads and contest.filter
         if leader and leader.noise_driven.all() and (short or self._leaves_only_noise(leader)):
             lags = leader.dynamics.lags
-            return identify_one_step(u, y, lags, **options | {"kernel": self._in_parts(lags)})
+            return methods.one_step_model(data, lags, self._in_parts(lags))
         # The spec's lags hold, unless they are only the default and nothing else depends on them.
         bound = spec.y_lags > 1 or self.nominal or isinstance(self.kernel, Kernel)
-        given = bound or short
-        options |= self._given_lags if given else {"delay": spec.delay or None}
-        return identify(u, y, feedback=True, **options)
+        given = (
+            GivenLags(*self._lags[:3]) if bound or short else GivenLags(delay=spec.delay or None)
+        )
+        return methods.lagged_model(data, given, self.kernel)
 
     def _leaves_only_noise(self, leader: FittedBelief) -> bool:
         """If not, what looks like noise in the process may be lags that the model lacks."""
@@ -199,4 +195,5 @@ class Commissioning(Storable):
 def toy_model() -> Model:
     """Fitting it reaches all the compiled code of identification."""
     u = np.sin(np.arange(40.0) ** 2)
-    return identify(u, np.roll(np.sin(3 * u), 1), y_lags=1, u_lags=0, delay=0)
+    data = Dataset(u, np.roll(np.sin(3 * u), 1), trusted=True)
+    return methods.lagged_model(data, GivenLags(1, 0, 0), DEFAULT_KERNEL)

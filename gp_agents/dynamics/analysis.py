@@ -3,6 +3,7 @@
 from math import log
 
 import numpy as np
+from scipy.linalg import solve_discrete_are
 
 from gp_agents.dynamics.simulation import Linearisation
 from gp_envs.checks import Array
@@ -25,3 +26,9 @@ def steady_gains(local: Linearisation, drive: Array) -> Array:
     """C (I - A)^-1 drive at each point: where the outputs settle under a constant push."""
     identity = (1 + _LEAK) * np.eye(local.by_state.shape[1])
     return local.y_by_state @ np.linalg.solve(identity - local.by_state, drive)
+
+
+def kalman_gains(a: Array, c: Array, process: Array, noise: Array) -> Array:
+    """The steady ones that correct a state by its readings. A ValueError if there are none."""
+    cov = solve_discrete_are(a.T, c.T, process, noise)
+    return np.linalg.solve(c @ cov @ c.T + noise, c @ cov).T

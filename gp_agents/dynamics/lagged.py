@@ -17,6 +17,7 @@ from gp_agents.dynamics.interface import EVERYTHING, STATE, Dynamics, Lags, Step
 from gp_agents.dynamics.nominal import Nominal, NominalFunction, checked_nominal
 from gp_agents.gp import sparse, table
 from gp_agents.gp.kernels import Kernel
+from gp_agents.gp.likelihood import likelier_amplitudes
 from gp_agents.gp.sparse import SparseGP
 from gp_envs.checks import Array
 from gp_envs.jit import in_place, inner
@@ -26,7 +27,6 @@ _SPARE_SLOTS = 12  # for regions that a running loop visits and the log did not
 _ROOMY = 64  # slots; a basis this large replaces old centres instead of growing
 _RESIDUAL_SHARE = 0.1  # of the noise: what the basis misses cannot be learnt, so it must be small
 _LEAST_RESIDUAL = 1e-9  # below this, whitening a new centre would amplify rounding error
-_AMPLITUDE_STEP = 30.0  # the most that one round of fitting may change an amplitude by
 
 
 class LaggedEquations(Bundle):
@@ -211,15 +211,11 @@ class LaggedGP(Dynamics):
         return {name: kernel.describe(axes) for name, kernel in curves if self.gp.slots}
 
     def with_learnt_prior(self, weights: Array, cov: Array) -> Self:
-        """MacKay's fixed point for the evidence: squared weights over how many are determined."""
         if not (self.gp.slots and self.gp.kernels[0].scalable):
             return self
         means = weights.reshape(self.n_y, -1)[:, -self.gp.slots :]
         variances = cov.diagonal().reshape(self.n_y, -1)[:, -self.gp.slots :]
-        determined = np.sum(1 - variances / self.amplitudes[:, None], axis=1)
-        wanted = np.sum(means**2, axis=1) / np.maximum(determined, np.finfo(float).eps)
-        least, most = self.amplitudes / _AMPLITUDE_STEP, self.amplitudes * _AMPLITUDE_STEP
-        return self.changed(amplitudes=np.clip(wanted, least, most))
+        return self.changed(amplitudes=likelier_amplitudes(self.amplitudes, means, variances))
 
     def extended(self, weights: Array, cov: Array) -> tuple[Array, Array]:
         """A posterior over each output's leading weights, with the prior for the rest."""

@@ -102,6 +102,13 @@ def _run(
         multiply(y_by_state, after, slopes[k])
 
 
+@in_place
+def _trace(system: System, x: Array, load: Array, inputs: Array, states: Array) -> None:
+    for k in range(len(inputs)):
+        copy(x, states[k])
+        advance(system, x, inputs[k], load, STATE)
+
+
 class Linearisation(NamedTuple):
     """One step from each of several points; every array has a row a point."""
 
@@ -170,6 +177,12 @@ class Simulator:
         y, nothing = np.empty((steps, len(load))), self._nothing
         _run(self.system, x, load, inputs, STATE, 0, y, nothing, nothing, self._y_by_state)
         return y
+
+    def states(self, x: Array, inputs: Array) -> Array:
+        """The state in which each input acts, with no load."""
+        states = np.empty((len(inputs), len(x)))
+        _trace(self.system, x, self.no_load, inputs, states)
+        return states
 
     def by_inputs(
         self, x: Array, load: Array, inputs: Array, steps: int, fixed: int

@@ -19,6 +19,7 @@ _SCOUT_POINTS = 150  # enough to tell the starts apart, at a small share of the 
 _LEAST_FIRST_NOISE = 1e-12  # of the data's variance, since zero has no logarithm
 _GRADIENT_TOLERANCE = 1e-4  # nats for each unit of theta: far less than data can tell
 _BEND_STEP = 1e-3  # of theta, in the finite difference that measures curvature
+_AMPLITUDE_STEP = 30.0  # the most that one round of fitting may change an amplitude by
 
 
 def noisy_cholesky(kernel: Kernel, noise: float, x: Array) -> Array:
@@ -48,6 +49,16 @@ def log_marginal_likelihood(
     weights = blas.dsyr(-1.0, alpha, a=weights.T, overwrite_a=True).T
     gradient = np.append(kernel.gradient(x, weights), noise * np.trace(weights))
     return float(value), -0.5 * gradient
+
+
+def likelier_amplitudes(amplitudes: Array, means: Array, variances: Array) -> Array:
+    """Prior variances for groups of weights, given their posterior with a row a group.
+
+    This is MacKay's fixed point: the squared weights over how many of them are determined.
+    """
+    determined = np.sum(1 - variances / amplitudes[:, None], axis=1)
+    wanted = np.sum(means**2, axis=1) / np.maximum(determined, np.finfo(float).eps)
+    return np.clip(wanted, amplitudes / _AMPLITUDE_STEP, amplitudes * _AMPLITUDE_STEP)
 
 
 def flat_prior(kernel: Kernel, noise: float) -> tuple[Array, Array]:

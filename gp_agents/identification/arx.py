@@ -1,22 +1,26 @@
-"""Linear ARX by least squares: the baseline, and a first guess at the lags and the delay."""
+"""Linear ARX by least squares: the baseline, and a first guess at the lags."""
 
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.sensor import LEAST_NOISE
 from gp_agents.identification.dataset import MAX_REGRESSORS, SELECTION_ROWS, Dataset
+from gp_agents.identification.delays import Scan
 from gp_agents.identification.rows import Rows, spread_out
 from gp_envs.checks import Array
+from gp_envs.spec import MAX_DELAY
 
 LEAST_RESIDUAL = 100 * LEAST_NOISE  # a one-step variance; well above what a filter adds for safety
-_LONGEST_SCAN = 50  # samples of delay tried when none is given
-_ROWS_KEPT = 0.85  # a longer scan is not worth losing more of the rows than this leaves
+_ROWS_KEPT = 0.85  # more lags are not worth losing more of the rows than this leaves
 _ROWS_PER_REGRESSOR = 8  # with fewer, the criterion is not to be trusted
+_MORE_HISTORY = (0, 1, 2, 4, 8)
+_SHORT_DELAY = 8  # one that may be lags in disguise, so that none is tried too
+_NEAR_DELAYS = (-6, -4, -3, -2, -1, 1, 2)
+_MOST_SMOOTHINGS = 3  # more would lose the differences between lags to rounding
 # Orders, as (y_lags, u_lags).
-_SCAN_ORDERS = ((1, 0), (2, 0), (3, 0))  # input lags would hide a delay
 _ARX_ORDERS = tuple(product(range(1, 9), range(9)))
 _SIMPLE_ORDERS = ((1, 0), (2, 0), (2, 1), (3, 2))  # ARX spends further lags on filtering noise
 
@@ -39,36 +43,62 @@ def _best_lags(data: Dataset, index: Any, choices: list[Lags]) -> Lags:
     return min(choices, key=criterion) if len(choices) > 1 else choices[0]
 
 
-def _longest_history(data: Dataset, least: int) -> int:
-    """How far back the scan may look. Each gap in the log costs that many rows."""
-    history, fewest_rows = least, _ROWS_KEPT * len(data.usable(least))
-    while history < least + _LONGEST_SCAN and len(data.usable(2 * history)) > fewest_rows:
-        history *= 2
-    return history
+def smoothed_weights(rows: Rows, used: Any, pole: float) -> Array:
+    """Each output's offset and slopes, from a regression smoothed as in `delays.scan`."""
+    both = np.column_stack([np.ones(len(rows)), rows.x, rows.unknown])
+    for _ in range(min(rows.lags.y_lags, _MOST_SMOOTHINGS)):
+        both = rows.smoothed(both, pole)
+    design, target = np.split(both[used], [1 + rows.x.shape[1]], axis=1)
+    return np.linalg.lstsq(design, target)[0].T.ravel()
 
 
-def lags_to_try(
-    data: Dataset, y_lags: int | None, u_lags: int | None, delay: int | None
-) -> list[Lags]:
-    """Those worth fitting, given those that the user fixed. The last is the best for ARX."""
-    smallest = Lags.checked(1 if y_lags is None else y_lags, u_lags or 0, delay or 0)
-    data.check(smallest)
-    reach = _longest_history(data, smallest.history)
+class GivenLags(NamedTuple):
+    """Those that the user fixed, or None for each."""
+
+    y_lags: int | None = None
+    u_lags: int | None = None
+    delay: int | None = None
+
+    def least(self, data: Dataset) -> Lags:
+        """The least that these allow, or an error if the log cannot support even those."""
+        lags = Lags.checked(
+            1 if self.y_lags is None else self.y_lags, self.u_lags or 0, self.delay or 0
+        )
+        data.check(lags)
+        return lags
+
+
+def lags_to_try(data: Dataset, scan: Scan, given: GivenLags) -> list[Lags]:
+    """Those worth fitting. The last is the best for ARX."""
+    smallest, (y_lags, u_lags, delay) = given.least(data), given
+    least = smallest._replace(delay=max(scan.delays)).history
+    fewest_rows = _ROWS_KEPT * len(data.usable(least))
+    reach = max(
+        least + more for more in _MORE_HISTORY if len(data.usable(least + more)) >= fewest_rows
+    )
     index = spread_out(data.usable(reach), SELECTION_ROWS)
     widest = data.width(Lags(2, 0, 0)) if data.few_moves else MAX_REGRESSORS
     widest = min(widest, len(index) // _ROWS_PER_REGRESSOR)
 
     def allowed(orders: Any, delays: Any) -> list[Lags]:
         wanted = (
-            Lags(y_lags or outputs, inputs if u_lags is None else u_lags, late)
-            for (outputs, inputs), late in product(orders, delays if delay is None else [delay])
+            Lags.with_delays(y_lags or outputs, inputs if u_lags is None else u_lags, late)
+            for (outputs, inputs), late in product(
+                orders, delays if delay is None else [scan.delays]
+            )
         )
         fitting = (lags for lags in wanted if lags.history <= reach and data.width(lags) <= widest)
         return list(dict.fromkeys(fitting)) or [smallest]
 
-    late = _best_lags(data, index, allowed(_SCAN_ORDERS, range(reach))).delay
+    def shifted(by: int) -> tuple[int, ...]:
+        return tuple(int(np.clip(late + by, 0, MAX_DELAY)) for late in scan.delays)
+
     # With no input lags, the scan lands on the strongest of them, which may be a sample or two in.
-    delays = sorted({0, max(late - 2, 0), max(late - 1, 0), late})
-    linear = _best_lags(data, index, allowed(_ARX_ORDERS, delays))
-    simple = allowed(_SIMPLE_ORDERS, sorted({0, linear.delay, late}))
-    return [*(lags for lags in simple if lags != linear), linear]
+    none = (0,) * data.n_u
+    earlier = map(shifted, (-2, -1, 0))
+    linear = _best_lags(data, index, allowed(_ARX_ORDERS, [none, *earlier]))
+    simple = allowed(_SIMPLE_ORDERS, sorted({linear.delays(data.n_u), scan.delays}))
+    simple += allowed(_SIMPLE_ORDERS, [none]) if max(scan.delays) <= _SHORT_DELAY else []
+    if data.few_moves:  # so few can hardly tell a lag from a delay
+        simple += allowed(_SIMPLE_ORDERS, map(shifted, _NEAR_DELAYS))
+    return [*(lags for lags in dict.fromkeys(simple) if lags != linear), linear]

@@ -9,11 +9,11 @@ import numpy as np
 
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.nominal import Nominal, NominalFunction, checked_nominal
-from gp_agents.identification.feedback import is_closed_loop
-from gp_agents.identification.glitches import spans
+from gp_agents.identification.checks.feedback import is_closed_loop
+from gp_agents.identification.checks.glitches import spans
+from gp_agents.identification.checks.saturation import sensor_limits
+from gp_agents.identification.checks.screening import column_name, screened
 from gp_agents.identification.rows import Rows, breaks_in, checked_log, rows_with_history
-from gp_agents.identification.saturation import sensor_limits
-from gp_agents.identification.screening import column_name, screened
 from gp_agents.scale import scaled
 from gp_envs.checks import Array, positive, whole
 from gp_envs.spec import middle_and_half_width

@@ -20,13 +20,16 @@ from gp_agents.identification.dataset import Dataset
 from gp_agents.identification.rows import Rows
 from gp_envs.checks import Array
 
-CHUNK = 2000  # rows handled at once, which bounds memory; a longer free run is cut
-_MOST_MEMORY = 0.9  # cap on the correlation of successive errors that inflates their variance
-_RUN_AWAY = 10.0  # half-ranges; a greater error says no more about the variance
+ITERATIONS = 12  # in each round; later ones gain less than noise
+LONGEST_RUN = 25_000  # rows handled at once, which bounds memory; a longer free run is cut
+_MOST_MEMORY = 0.95  # cap on the correlation of successive errors that inflates their variance
+_RUN_AWAY = 4.0  # half-ranges; a run that blows up is no worse than one that is useless
 _ROUNDING = 1e-14  # the damping, for each weight, that makes up for rounding error
-_FIRST_DAMPING, _DAMPING_STEP, _DAMPING_TRIES = 1e-9, 10.0, 12  # from Gauss-Newton to a mere nudge
-# A nearly undamped step that gains less than this, or than this share of the cost, is the last.
-_LEAST_GAIN, _LEAST_SHARE = 0.1, 1e-3
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 1e3  # from Gauss-Newton to a nudge
+_DAMPING_STEP = 5.0
+# A step that gains less than this, or than this share of the cost, is the last, unless an undamped
+# one promises this many times more.
+_LEAST_GAIN, _LEAST_SHARE, _PROMISE = 0.1, 1e-3, 5.0
 
 
 class Fit(NamedTuple):
@@ -42,40 +45,131 @@ class Fit(NamedTuple):
         return cls(dynamics, dynamics.prior_mean, np.diag(dynamics.prior_variance), variance)
 
 
-def solve(precision: Array, right: Array, damping: float = 0.0) -> Array:
-    """Solve with the diagonal raised by a share of itself."""
+def bounded(errors: Array) -> Array:
+    return np.clip(np.nan_to_num(errors, nan=_RUN_AWAY), -_RUN_AWAY, _RUN_AWAY)
+
+
+def solve(precision: Array, right: Array) -> Array:
+    """Solve with the diagonal raised a little, against rounding."""
     raised = precision.copy()
-    diagonal(raised)[:] *= 1 + damping + _ROUNDING * len(raised)
-    return cho_solve(cho_factor(raised, overwrite_a=True), right, check_finite=False)
+    diagonal(raised)[:] *= 1 + _ROUNDING * len(raised)
+    return cho_solve(
+        cho_factor(raised, overwrite_a=True, check_finite=False), right, check_finite=False
+    )
+
+
+class _NormalEquations(NamedTuple):
+    """Normal matrices, with their right-hand side as a last column.
+
+    Attributes:
+        weights: The weights' rows, without the first states' columns.
+        starts: For each stretch, its first state's own block.
+        coupling: The rest of that state's rows.
+    """
+
+    weights: Array
+    starts: Array
+    coupling: Array
+
+    @property
+    def finite(self) -> bool:
+        return all(np.isfinite(part).all() for part in self)
+
+    def reduced(self, damping: float) -> tuple[Array, Any]:
+        """The weights' equations with the first states eliminated: the Schur complement.
+
+        Also each first state's step, as an affine map of the weights'.
+        """
+        steps = np.linalg.solve(
+            self.starts * (1 + damping * np.eye(self.starts.shape[1])), self.coupling
+        )
+        width = self.weights.shape[1]
+        system = self.weights - self.coupling.reshape(-1, width)[:, :-1].T @ steps.reshape(
+            -1, width
+        )
+        diagonal(system[:, :-1])[:] += damping * self.weights.diagonal()
+        return system, steps
+
+    def promise(self) -> float:
+        """What an undamped step would gain, were the model linear in its weights."""
+        try:
+            system = self.reduced(0.0)[0]
+            return float(system[:, -1] @ solve(system[:, :-1], system[:, -1]))
+        except np.linalg.LinAlgError:
+            return np.inf
 
 
 class FreeRun:
-    """A fit, and its free run over `rows`. Only the errors of the `used` ones are fitted."""
+    """A fit, and its free run over `rows`. Only the errors of the `used` ones are fitted.
 
-    def __init__(self, fit: Fit, data: Dataset, rows: Rows, used: Any) -> None:
-        self.data, self.rows, self._used, self.stretches = data, rows, used, rows.stretches(CHUNK)
+    Attributes:
+        starts: Each stretch's first state.
+        variance: That by which each output's errors were last weighed.
+        work: Roughly the multiplications spent so far.
+    """
+
+    def __init__(
+        self, fit: Fit, data: Dataset, rows: Rows, used: Any = None, starts: Array | None = None
+    ) -> None:
+        self.data, self.rows, self.stretches = data, rows, rows.stretches(LONGEST_RUN)
+        self.used = rows.all if used is None else used
+        self.inputs = self._inputs()
         self.continue_from(fit)
-        self._measured = self.simulator.points(rows.x[[s.start for s in self.stretches]])[0]
-        self._inputs = rows.lags.split(rows.x, data.n_y)[1][:, 0].copy()
-        self._starts, variance = self._measured.copy(), self.simulator.state_variance(fit.variance)
+        self._measured, variance = self._first_states(rows.x[[s.start for s in self.stretches]])
+        self.starts = (self._measured if starts is None else starts).copy()
         self._loose = variance > 0  # the other states are known exactly
         self._trust = 1 / variance[self._loose]
+        self.variance, self._damping, self.work = fit.variance, _FIRST_DAMPING, 0.0
+
+    def _inputs(self) -> Array:
+        return self.rows.lags.split(self.rows.x, self.data.n_y)[1][:, 0].copy()
+
+    def _scales(self) -> tuple[Array, Array]:
+        return self.data.scales
+
+    def _first_states(self, regressors: Array) -> tuple[Array, Array]:
+        """What these regressors say of them, and how doubtfully."""
+        variance = self.simulator.state_variance(self.fit.variance)
+        return self.simulator.points(regressors)[0], variance
 
     def continue_from(self, fit: Fit) -> None:
         """Take another model with the same states, and keep the first states as fitted."""
-        self.fit, self.simulator = fit, Simulator(fit.dynamics, fit.weights, *self.data.scales)
+        self.fit, self.simulator = fit, Simulator(fit.dynamics, fit.weights, *self._scales())
+
+    @property
+    def model(self) -> Fit:
+        """The fit of the plant itself."""
+        return self.fit
+
+    @property
+    def model_starts(self) -> Array:
+        return self.starts[:, : self.model.dynamics.n_x]
+
+    def model_states(self) -> Array:
+        """The state in each row, in which its input acts."""
+        self.simulator.load(self.fit.weights)
+        runs = zip(self.starts.copy(), self.stretches, strict=True)
+        states = np.concatenate([self.simulator.states(x, self.inputs[s]) for x, s in runs])
+        return states[:, : self.model.dynamics.n_x]
 
     def simulated(self) -> Array:
-        return self._simulate(self.fit.weights, self._starts)
+        return self._simulate(self.fit.weights, self.starts)
 
     def errors(self) -> Array:
         """Measured minus simulated, for every row."""
-        return self._errors(self.fit.weights, self._starts)
+        return self._errors(self.fit.weights, self.starts)
+
+    def power(self) -> Array:
+        """Each output's mean squared error."""
+        return np.mean(bounded(self.errors()[self.used]) ** 2, axis=0) + sensor.LEAST_NOISE
+
+    def misfit(self) -> float:
+        return float(np.log(self.power()).mean())
 
     def _simulate(self, weights: Array, starts: Array) -> Array:
         simulator = self.simulator
         simulator.load(weights)
-        runs = zip(starts.copy(), (self._inputs[s] for s in self.stretches), strict=True)
+        runs = zip(starts.copy(), (self.inputs[s] for s in self.stretches), strict=True)
         return np.concatenate([simulator.outputs(x, simulator.no_load, u, len(u)) for x, u in runs])
 
     def _errors(self, weights: Array, starts: Array) -> Array:
@@ -85,84 +179,96 @@ class FreeRun:
     def slopes(self, number: int) -> tuple[Array, Array]:
         """A stretch's outputs, and their derivatives by the weights and then the first state."""
         self.simulator.load(self.fit.weights)
-        start, inputs = self._starts[number].copy(), self._inputs[self.stretches[number]]
+        start, inputs = self.starts[number].copy(), self.inputs[self.stretches[number]]
+        size = len(self.fit.weights) + len(start)
+        self.work += len(inputs) * size * (len(start) * (len(start) + 4) + self.data.n_y * size / 8)
         return self.simulator.by_weights(start, inputs)
 
     def solve(self, rounds: int, iterations: int) -> Fit:
-        """Descend, re-estimating the errors' variance and the prior each round.
-
-        Free-run errors are correlated, so their variance is inflated to what that many independent
-        errors would have.
-        """
+        """Descend, re-estimating the errors' variance and the prior each round."""
         for remaining in reversed(range(rounds)):
-            errors = np.nan_to_num(self.errors()[self._used], nan=_RUN_AWAY)
-            errors = np.clip(errors, -_RUN_AWAY, _RUN_AWAY)
-            power = np.mean(errors**2, axis=0) + sensor.LEAST_NOISE
-            memory = np.clip(np.mean(errors[1:] * errors[:-1], axis=0) / power, 0, _MOST_MEMORY)
-            self._descend(power * (1 + memory) / (1 - memory), iterations)
+            self.weigh_errors()
+            self._descend(iterations)
             if remaining:
                 dynamics, weights, cov, _ = self.fit
                 self.fit = self.fit._replace(dynamics=dynamics.with_learnt_prior(weights, cov))
-        return self.fit
+        return self.model
 
-    def _cost(self, weights: Array, starts: Array, variance: Array) -> float:
+    def weigh_errors(self) -> None:
+        """They are correlated, so they get the variance that as many independent ones would."""
+        errors = bounded(self.errors()[self.used])
+        power = np.mean(errors**2, axis=0) + sensor.LEAST_NOISE
+        memory = np.clip(np.mean(errors[1:] * errors[:-1], axis=0) / power, 0, _MOST_MEMORY)
+        self.variance = power * (1 + memory) / (1 - memory)
+
+    def _cost(self, weights: Array, starts: Array) -> float:
         dynamics = self.fit.dynamics
-        misfit = np.sum(self._errors(weights, starts)[self._used] ** 2 / variance)
+        misfit = np.sum(self._errors(weights, starts)[self.used] ** 2 / self.variance)
         moved = np.sum(self._trust * (starts - self._measured)[:, self._loose] ** 2)
         from_prior = np.sum((weights - dynamics.prior_mean) ** 2 / dynamics.prior_variance)
         return float(misfit + moved + from_prior)
 
     @np.errstate(all="ignore")
-    def _descend(self, variance: Array, iterations: int) -> None:
-        least = self._cost(self.fit.weights, self._starts, variance)
-        damping = _FIRST_DAMPING
-        curvature = None
+    def _descend(self, iterations: int) -> None:
+        least, equations = self._cost(self.fit.weights, self.starts), None
         for _ in range(iterations):
-            try:
-                gram, descent, start_steps = self._normal_equations(variance)
-                for _ in range(_DAMPING_TRIES):
-                    step = solve(gram, descent, damping)
-                    weights, starts = self.fit.weights + step, self._starts.copy()
-                    starts[:, self._loose] += start_steps @ np.append(-step, 1.0)
-                    if (reached := self._cost(weights, starts, variance)) < least:
-                        break
-                    damping *= _DAMPING_STEP
-            except ValueError:  # the derivatives of an unstable free run overflow
+            if not (fresh := self._normal_equations()).finite:  # an unstable run's overflow
                 break
-            curvature = gram
-            if not reached < least:
+            equations, before = fresh, least
+            least = self._step(equations, least)
+            enough = max(_LEAST_GAIN, _LEAST_SHARE * least)
+            if least == before or (
+                before - least < enough and equations.promise() < _PROMISE * enough
+            ):
                 break
-            self.fit, self._starts = self.fit._replace(weights=weights), starts
-            gained, least, damping = least - reached, reached, damping / _DAMPING_STEP
-            undamped = damping < _FIRST_DAMPING * _DAMPING_STEP
-            if undamped and gained < max(_LEAST_GAIN, _LEAST_SHARE * least):
-                break
-        if curvature is not None:
+        if equations:
             with suppress(np.linalg.LinAlgError):
+                curvature = equations.reduced(0.0)[0][:, :-1]
                 self.fit = self.fit._replace(cov=solve(curvature, np.eye(len(curvature))))
 
-    def _normal_equations(self, variance: Array) -> tuple[Array, Array, Array]:
-        """For the weights; then each first state's step, as an affine map of theirs.
+    def _step(self, equations: _NormalEquations, least: float) -> float:
+        """Take the least damped step that lowers the cost, if any does, and return the cost."""
+        damping = self._damping
+        while damping < _MOST_DAMPING:
+            with suppress(np.linalg.LinAlgError):
+                system, start_steps = equations.reduced(damping)
+                step = solve(system[:, :-1], system[:, -1])
+                weights, starts = self.fit.weights + step, self.starts.copy()
+                starts[:, self._loose] += start_steps @ np.append(-step, 1.0)
+                if (reached := self._cost(weights, starts)) < least:
+                    self.fit, self.starts = self.fit._replace(weights=weights), starts
+                    self._damping = max(damping / _DAMPING_STEP, _LEAST_DAMPING)
+                    return reached
+            damping *= _DAMPING_STEP
+        return least
 
-        `total` and `system` are normal matrices with their right-hand side as a last column.
-        """
+    def _normal_equations(self) -> _NormalEquations:
         dynamics, weights = self.fit.dynamics, self.fit.weights
         size, stiffness = len(weights), 1 / dynamics.prior_variance
         total = np.column_stack([np.diag(stiffness), stiffness * (dynamics.prior_mean - weights)])
         own = size + np.flatnonzero(self._loose)  # the columns of the first state
         shared = np.append(np.arange(size), -1)  # those of the weights, and the right-hand side
-        start_steps = []
+        starts, coupling = [], []
         for number, stretch in enumerate(self.stretches):
             (means, slopes), y = self.slopes(number), self.rows.y[stretch]
             pinned = sensor.pinned(self.data.sensors, y, means)
-            counted = self._used[stretch, None] & np.logical_not(pinned)
-            scale = counted / np.sqrt(variance)
+            scale = (self.used[stretch, None] & np.logical_not(pinned)) / np.sqrt(self.variance)
             slopes *= scale[:, :, None]
             flat = slopes.reshape(y.size, -1)
             system = np.column_stack([flat.T @ flat, flat.T @ ((y - means) * scale).ravel()])
             system[own, own] += self._trust
-            system[own, -1] += self._trust * (self._measured - self._starts)[number, self._loose]
-            # Eliminate the first state: the Schur complement.
-            start_steps.append(np.linalg.solve(system[own][:, own], system[own][:, shared]))
-            total += system[:size, shared] - system[:size, own] @ start_steps[-1]
-        return total[:, :-1], total[:, -1], np.array(start_steps)
+            system[own, -1] += self._trust * (self._measured - self.starts)[number, self._loose]
+            total += system[:size, shared]
+            starts.append(system[own][:, own])
+            coupling.append(system[own][:, shared])
+        return _NormalEquations(total, np.array(starts), np.array(coupling))
+
+    @np.errstate(all="ignore")
+    def settle(self) -> None:
+        """Move the first states to where they suit these weights, if that lowers the cost."""
+        self.weigh_errors()
+        with suppress(np.linalg.LinAlgError):
+            starts, weights = self.starts.copy(), self.fit.weights
+            starts[:, self._loose] += self._normal_equations().reduced(0.0)[1][:, :, -1]
+            if self._cost(weights, starts) < self._cost(weights, self.starts):
+                self.starts = starts

@@ -16,7 +16,7 @@ from gp_agents.gp.kernels import Kernel
 from gp_agents.gp.likelihood import fit_kernel
 from gp_agents.gp.sparse import SparseGP
 from gp_agents.identification.arx import LEAST_RESIDUAL
-from gp_agents.identification.fitting import CHUNK, Fit, solve
+from gp_agents.identification.fitting import Fit, solve
 from gp_agents.identification.rows import Rows, thinned
 from gp_envs.checks import Array
 
@@ -29,6 +29,7 @@ _KERNEL_POINTS, _KERNEL_ITERATIONS = 250, 30  # bound the time of a search for a
 # A search starts with this length, and with this share of what a linear fit misses taken as noise.
 _FIRST_LENGTH, _FIRST_NOISE_SHARE = 0.7, 0.25
 _LENGTH_SPREAD, _VARIANCE_SPREAD = 1.0, 3.0  # prior deviations of their logarithms
+_CHUNK = 2000  # rows handled at once, which bounds memory
 _STILL = 1e-9  # the range given to a difference that never moves
 
 
@@ -140,10 +141,10 @@ def fit_one_step(model: LaggedGP, rows: Rows, used: Any, variance: Array) -> Fit
     """The GP posterior given the `used` rows, for noise of the given variance."""
     x, y, size = rows.x[used], rows.unknown[used], model.gp.terms
     grams, moments = np.zeros((model.n_y, size, size)), np.zeros((model.n_y, size))
-    for first in range(0, len(x), CHUNK):
-        terms = model.terms(x[first : first + CHUNK])
+    for first in range(0, len(x), _CHUNK):
+        terms = model.terms(x[first : first + _CHUNK])
         grams += terms.transpose(0, 2, 1) @ terms
-        moments += np.einsum("jri,rj->ji", terms, y[first : first + CHUNK])
+        moments += np.einsum("jri,rj->ji", terms, y[first : first + _CHUNK])
     weights, covs = [], []
     priors = model.prior_variance.reshape(-1, size)
     for gram, moment, prior, noise in zip(grams, moments, priors, variance, strict=True):

@@ -10,14 +10,14 @@ from gp_agents.dynamics import analysis
 from gp_agents.dynamics.interface import Dynamics, Lags
 from gp_agents.dynamics.sensor import SENSOR, in_units
 from gp_agents.dynamics.simulation import Simulator
-from gp_agents.estimation.filter import Filter
 from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.estimation.mixture import FittedBelief, Mixture
 from gp_agents.gp.affine import LEAST_NOISE
-from gp_agents.identification import responses
+from gp_agents.identification import forecasts
+from gp_agents.identification.describing import responses
+from gp_agents.identification.describing.summary import Summary, summarise
 from gp_agents.identification.rehearsal import ModelPlant, short_runs
-from gp_agents.identification.rows import Rows, checked_log, regressors_of
-from gp_agents.identification.summary import Summary, summarise
+from gp_agents.identification.rows import checked_log
 from gp_agents.scale import scaled, seen_from, unscaled
 from gp_agents.storage import Storable
 from gp_envs.checks import Array, columns, numbers, per_channel, positive
@@ -26,7 +26,6 @@ from gp_envs.spec import LoopSpec, channel_names
 
 ANCHORS = 300  # regressors kept to mark the trained region
 _DT_TOLERANCE = 0.05  # a logger's clock is seldom better, and a model seldom so exact
-_PASSING = 25.0  # samples of a load's drift that `simulate` takes for noise in the process
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -44,6 +43,7 @@ class Model(Storable):
         rivals: Other models that the log cannot tell from this one. `simulate` and `predict`
             average over all, each by its `share`.
         miss: The deviation of free runs on held-back rows, for each output, if there were any.
+        lasting_loads: Whether slow loads were found, which a free run then keeps as it finds them.
         notes: What was done to the log, or found in it, that its owner should know.
     """
 
@@ -61,6 +61,7 @@ class Model(Storable):
     rivals: tuple["Model", ...] = ()
     share: float = 1.0
     miss: Array | None = None
+    lasting_loads: bool = False
     notes: tuple[str, ...] = ()
 
     saved_settings = tuple(__annotations__)  # all of the above
@@ -173,54 +174,50 @@ class Model(Storable):
 
     def simulate(self, u: Any, y_start: Any) -> Array:
         """A free run as long as u. It begins with `y_start`, which sets the state."""
+        return self._free_run(u, y_start, with_variance=False)[0]
+
+    def free_run(self, u: Any, y_start: Any) -> tuple[Array, Array]:
+        """`simulate`'s outputs, and the deviation of what a sensor would read about them."""
+        return self._free_run(u, y_start, with_variance=True)
+
+    def _free_run(self, u: Any, y_start: Any, *, with_variance: bool) -> tuple[Array, Array]:
         inputs, given = columns("u", u), columns("y_start", np.atleast_1d(y_start))
         if len(given) > len(inputs):
             raise ValueError(f"y_start has {len(given)} rows, more than the {len(inputs)} of u")
-        known = min(self.y_lags, len(given))
-        if np.isnan(inputs).any() or np.isnan(given[:known]).any():
+        members = self.members
+        if np.isnan(inputs).any() or np.isnan(given[: max(m.y_lags for m in members)]).any():
             raise ValueError("u and the first rows of y_start must have no NaN: simulate each part")
         out = np.pad(given, ((0, len(inputs) - len(given)), (0, 0)), constant_values=np.nan)
-        scaled_u, y = self._scaled(inputs, out)
-        if known < len(y):
-            # A passing disturbance must not stay for the whole run, so it counts as noise.
-            sensors = self.sensors.copy()
-            sensors["process"] = sensors["process"] + _PASSING * sensors["drift"]
-            sensors["drift"] = 0.0
-            kalman = self._filter(None, sensors)
-            x = regressors_of(scaled_u, y, np.arange(known, len(y)), self.lags)
-            means = unscaled(kalman.run_from_rest(x, y[known : len(given)])["mean"], self.y_scale)
-            out[known:] = np.where(np.isnan(out[known:]), means, out[known:])
-        return out[:, 0] if np.ndim(y_start) < 2 and self.n_y == 1 else out
-
-    def free_run(self, u: Any, y_start: Any) -> tuple[Array, Array]:
-        """`simulate`'s outputs, and their deviation."""
-        mean = self.simulate(u, y_start)
-        deviation = self.noise_std if self.miss is None else self.miss * self.y_scale[1]
-        return mean, np.broadcast_to(deviation, mean.shape).copy()
+        self._checked(inputs, out)
+        runs = [forecasts.free_run(member, inputs, given, with_variance) for member in members]
+        mean, variance = forecasts.averaged(runs, [member.share for member in members])
+        miss = self.noise_std if self.miss is None else self.miss * self.y_scale[1]
+        least = np.minimum(
+            self.noise_std, miss
+        )  # `miss` includes the usual doubt, so it is a floor
+        found = (
+            np.where(np.isnan(out), mean, out),
+            np.sqrt(np.maximum(variance + least**2, miss**2)),
+        )
+        flat = np.ndim(y_start) < 2 and self.n_y == 1
+        return (found[0][:, 0], found[1][:, 0]) if flat else found
 
     def predict(self, u: Any, y: Any) -> tuple[Array, Array]:
         """Mean and deviation of each row of y given the rows before it; NaN if they are too few."""
-        rows = Rows.of(*self._scaled(u, y), self.lags)
-        kalman = self._filter(self.cov, self.sensors)
-        mean, std = np.full((2, len(y), self.n_y), np.nan)
-        for stretch in rows.stretches():
-            expected = kalman.run_from_rest(rows.x[stretch], rows.y[stretch])
-            index = rows.index[stretch]
-            mean[index] = unscaled(expected["mean"], self.y_scale)
-            std[index] = self.y_scale[1] * np.sqrt(expected["variance"])
-        return mean.reshape(np.shape(y)), std.reshape(np.shape(y))
+        log, members = self._checked(u, y), self.members
+        each = [forecasts.one_step(member, *log) for member in members]
+        mean, variance = forecasts.averaged(each, [member.share for member in members])
+        shape = len(mean) if self.n_y == 1 and np.asarray(y, dtype=object).ndim < 2 else mean.shape
+        return mean.reshape(shape), np.sqrt(variance).reshape(shape)
 
-    def _filter(self, cov: Array | None, sensors: Records) -> Filter:
-        return Filter(self.dynamics, self.weights, cov, sensors, (self.u_scale, self.y_scale))
-
-    def _scaled(self, u: Any, y: Any) -> tuple[Array, Array]:
+    def _checked(self, u: Any, y: Any) -> tuple[Array, Array]:
         u, y = checked_log(u, y)
         if (u.shape[1], y.shape[1]) != (self.n_u, self.n_y):
             raise ValueError(
                 f"the model has {self.n_u} inputs and {self.n_y} outputs, "
                 f"got {u.shape[1]} and {y.shape[1]} columns"
             )
-        return scaled(u, self.u_scale), scaled(y, self.y_scale)
+        return u, y
 
     def summary(self, *, u: Any = None, y: Any = None, seed: int = 0) -> Summary:
         """Gains, time constants, dead times and stability, with 95% intervals. Print it.

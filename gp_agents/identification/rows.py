@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.signal import lfilter
 
 from gp_agents.dynamics.interface import Lags
 from gp_agents.logs import MAX_ROWS
@@ -125,6 +126,10 @@ class Rows:
             for first, stop in pairwise(edges)
             for start in range(first, stop, longest)
         ]
+
+    def smoothed(self, values: Array, pole: float) -> Array:
+        """Values with a row for each of these, through 1 / (1 - pole / z) from each start."""
+        return np.concatenate([lfilter([1], [1, -pole], values[s], 0) for s in self.stretches()])
 
 
 def spread_out(index: Any, most: int, stretches: int = 4) -> Any:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from gp_agents.dynamics.interface import Lags
+from gp_agents.identification.describing.operating import names_of
+from gp_agents.identification.describing.picture import Panels
+from gp_agents.identification.describing.summary import Summary
 from gp_agents.identification.model import Model
 from gp_agents.identification.noise import BAND
-from gp_agents.identification.operating import names_of
-from gp_agents.identification.picture import Panels
 from gp_agents.identification.rows import Rows, checked_log
-from gp_agents.identification.summary import Summary
 from gp_envs.checks import Array, whole
 
 if TYPE_CHECKING:

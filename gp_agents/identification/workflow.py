@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gp_agents.identification.checks.screening import screened
+from gp_agents.identification.describing.operating import kind_of
+from gp_agents.identification.describing.summary import Summary
 from gp_agents.identification.identify import identify, identify_arx
 from gp_agents.identification.model import Model
-from gp_agents.identification.operating import kind_of
 from gp_agents.identification.rows import checked_log
-from gp_agents.identification.screening import screened
-from gp_agents.identification.summary import Summary
 from gp_agents.identification.validation import GIVEN, Validation, longest_history, rms, validate
 from gp_agents.logs.log import PlantLog
 from gp_envs.checks import Array

@@ -21,8 +21,8 @@ from gp_agents.gp.families import constant
 from gp_agents.gp.sparse import SparseGP
 from gp_agents.identification import arx
 from gp_agents.identification.assembly import assembled
+from gp_agents.identification.checks.experiment import PoorExperiment, check_experiment
 from gp_agents.identification.dataset import SELECTION_ROWS, Dataset
-from gp_agents.identification.experiment import PoorExperiment, check_experiment
 from gp_agents.identification.fitting import Fit
 from gp_agents.identification.grey_box import residual, search, states
 from gp_agents.identification.grey_box.intervals import parameter_table

@@ -32,7 +32,7 @@ def _state_runs(run: FreeRun) -> tuple[Simulator, list[tuple[Array, Array]]]:
     """A simulator whose outputs are the states; and each stretch's first state and inputs."""
     dynamics, inputs = run.fit.dynamics, acting_inputs(run.rows)
     bare = replace(dynamics, output=None, y_scale=dynamics.x_scale, entry=np.eye(dynamics.n_x))
-    starts = zip(run._starts.copy(), run.stretches, strict=True)
+    starts = zip(run.starts.copy(), run.stretches, strict=True)
     return bare.simulator(run.fit.weights), [(x, inputs[stretch]) for x, stretch in starts]
 
 

@@ -4,9 +4,11 @@ from scipy.signal import lfilter
 
 from gp_agents import gp
 from gp_agents.dynamics.interface import Lags
-from gp_agents.identification.candidates import Candidate
+from gp_agents.identification import lagged_models
 from gp_agents.identification.dataset import Dataset
-from gp_agents.identification.evidence import FreeRunEvidence
+from gp_agents.identification.fitting import FreeRun
+from gp_agents.identification.search.candidates import linear_fit
+from gp_agents.identification.search.evidence import FreeRunEvidence
 
 
 def two_scales(lengths):
@@ -25,8 +27,10 @@ def test_the_gradient_matches_finite_differences(outputs, lags, kernel):
     y[40] = np.nan
     data = Dataset(u, y)
     rows = data.rows(lags)
-    linear = Candidate.linear(data, rows)._replace(free_run=True)
-    run = linear.with_broad_kernel(data, rows, kernel, 1.0).fit(data, rows, rows.all)
+    linear = linear_fit(data, rows)
+    model = lagged_models.with_likeliest_kernels(linear.dynamics, rows, kernel, linear.variance)
+    run = FreeRun(lagged_models.fit_one_step(model[0], rows, rows.all, model[1]), data, rows)
+    run.solve(2, 5)
     evidence = FreeRunEvidence(run)
     pulls, nudges = 0.5 * rng.standard_normal(evidence.size), 1e-4 * np.eye(evidence.size)
     changes = [evidence.cost(pulls + step)[0] - evidence.cost(pulls - step)[0] for step in nudges]

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import chirp, lfilter, max_len_seq
 
 from gp_agents import PoorExperiment, identify
+from gp_agents.identification.checks.experiment import check_experiment
 from gp_agents.identification.dataset import Dataset
-from gp_agents.identification.experiment import check_experiment
 
 ROWS = 600
 TIME = np.arange(ROWS)

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter, max_len_seq
 
 from gp_agents import identify_arx
+from gp_agents.identification.checks.screening import screened
 from gp_agents.identification.dataset import Dataset
-from gp_agents.identification.screening import screened
 
 ROWS = 600
 SLOW, QUICK = ([0, 0.025], [1, -0.95]), ([0, 0, 0, 0.45], [1, -0.1])

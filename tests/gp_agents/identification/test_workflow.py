@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from gp_agents import identify_arx, validate
 from gp_agents.evaluation import tables
 from gp_agents.identification import workflow
-from gp_agents.identification.picture import correlation
+from gp_agents.identification.describing.picture import correlation
 from gp_agents.logs.log import PlantLog
 
 QUICK = {"y_lags": 1, "u_lags": 0, "delay": 0}

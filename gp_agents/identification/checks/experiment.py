@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from gp_agents.identification.control_laws import leftovers
-from gp_agents.identification.dataset import Dataset
-from gp_agents.identification.feedback import is_closed_loop as is_closed_loop
-from gp_agents.identification.regression import (
+from gp_agents.identification.checks.control_laws import leftovers
+from gp_agents.identification.checks.feedback import is_closed_loop as is_closed_loop
+from gp_agents.identification.checks.regression import (
     WHITE,
     Past,
     Regression,
@@ -22,7 +21,8 @@ from gp_agents.identification.regression import (
     roughness,
     sample_rows,
 )
-from gp_agents.identification.screening import column_name
+from gp_agents.identification.checks.screening import column_name
+from gp_agents.identification.dataset import Dataset
 from gp_envs.checks import Array
 
 # Shares of an input's variance, below which the outputs must show that its own part is real.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import find_objects, label, median_filter
 
-from gp_agents.identification.regression import bridged
+from gp_agents.identification.checks.regression import bridged
 from gp_envs.checks import Array
 
 LONGEST_SPIKE = 3  # rows, or values in a run of codes

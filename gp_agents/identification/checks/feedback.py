@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy.signal import correlate
 
-from gp_agents.identification.regression import (
+from gp_agents.identification.checks.regression import (
     MOST_ROWS,
     WHITE,
     Regression,

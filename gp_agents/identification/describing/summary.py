@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gp_agents.identification.channels import STABILITIES, Channel, Estimate, Stack
-from gp_agents.identification.operating import (
+from gp_agents.identification.describing.channels import STABILITIES, Channel, Estimate, Stack
+from gp_agents.identification.describing.operating import (
     Fitted,
     kind_of,
     names_of,

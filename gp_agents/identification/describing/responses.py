@@ -8,7 +8,7 @@ import numpy as np
 
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.extras import require
-from gp_agents.identification.operating import (
+from gp_agents.identification.describing.operating import (
     Fitted,
     Plants,
     Rest,

@@ -14,8 +14,8 @@ from scipy.ndimage import maximum_filter1d
 from scipy.signal import correlate
 from scipy.stats import gamma, rankdata
 
-from gp_agents.identification.glitches import Glitch, without
-from gp_agents.identification.regression import REACH, Past, Regression, bridged, sample_rows
+from gp_agents.identification.checks.glitches import Glitch, without
+from gp_agents.identification.checks.regression import REACH, Past, Regression, bridged, sample_rows
 from gp_agents.identification.rows import thinned
 from gp_envs.checks import Array
 

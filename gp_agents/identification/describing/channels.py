@@ -10,9 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gp_agents.identification.operating import Fitted, Rest, drawn, names_of
-from gp_agents.identification.reduction import BENDS, Reduced, Responses, refitted, simplest
-from gp_agents.identification.responses import (
+from gp_agents.identification.describing.operating import Fitted, Rest, drawn, names_of
+from gp_agents.identification.describing.reduction import (
+    BENDS,
+    Reduced,
+    Responses,
+    refitted,
+    simplest,
+)
+from gp_agents.identification.describing.responses import (
     TAILS,
     TIMES,
     linear_steps,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import convolution_matrix
 
-from gp_agents.identification.glitches import spans
-from gp_agents.identification.regression import Past, Regression, lagged, sample_rows
+from gp_agents.identification.checks.glitches import spans
+from gp_agents.identification.checks.regression import Past, Regression, lagged, sample_rows
 from gp_envs.checks import Array
 
 _ORDER = 4

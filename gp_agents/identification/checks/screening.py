@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gp_agents.identification.causes import unanswered, unexplained
-from gp_agents.identification.glitches import Glitch, glitches, mask_of, spans
-from gp_agents.identification.interpolation import corrections
+from gp_agents.identification.checks.causes import unanswered, unexplained
+from gp_agents.identification.checks.glitches import Glitch, glitches, mask_of, spans
+from gp_agents.identification.checks.interpolation import corrections
 from gp_agents.identification.rows import breaks_in
 from gp_envs.checks import Array
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy.signal import correlate
 
-from gp_agents.identification.model import Model
-from gp_agents.identification.noise import BAND
-from gp_agents.identification.operating import (
+from gp_agents.identification.describing.operating import (
     names_of,
     operating_point,
     static_curve,
     trained_points,
 )
+from gp_agents.identification.model import Model
+from gp_agents.identification.noise import BAND
 from gp_agents.identification.rows import thinned
 from gp_agents.scale import unscaled
 from gp_envs.checks import Array

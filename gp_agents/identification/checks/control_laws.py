@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gp_agents.identification.regression import (
+from gp_agents.identification.checks.regression import (
     RESOLUTION,
     Regression,
     bridged,

@@ -1,0 +1,1 @@
+"""Finding the model: which are tried, how they are judged, and the final fit."""

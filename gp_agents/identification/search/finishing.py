@@ -1,0 +1,113 @@
+"""Makes one `Model` of the trials that were kept.
+
+Each fold's fit goes on to the whole log. Fits that then answer other inputs alike are one model,
+and those that do not are rivals.
+"""
+
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from gp_agents.dynamics.state_space import StateSpaceGP
+from gp_agents.identification import lagged_models
+from gp_agents.identification.assembly import assembled
+from gp_agents.identification.corrected import CorrectedRun
+from gp_agents.identification.dataset import SELECTION_ROWS, Dataset
+from gp_agents.identification.fitting import ITERATIONS, FreeRun
+from gp_agents.identification.model import Model
+from gp_agents.identification.noise import BAND, COVERAGE, estimate_noise
+from gp_agents.identification.rows import spread_out
+from gp_agents.identification.search import challenge
+from gp_agents.identification.search.selection import Selection
+from gp_agents.identification.search.state_space_models import in_fixed_coordinates, with_reading
+from gp_agents.identification.search.trials import Folds, Trial
+from gp_envs.checks import Array
+
+MOST_MEMBERS = 6
+_WORK, _MOST_ROWS = 4e10, 200_000  # multiplications and rows, which bound the time
+_ROUNDS = 2
+_MOSTLY = 0.9  # two runs that are within the held-out error in this share of rows are one model's
+
+
+def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) -> Model:
+    """It has `most` members at most."""
+    trials, far = selection.kept()[:most], selection.far
+    errors = np.mean([selection.verdict(trial, far).errors for trial in trials], axis=0)
+    size = np.sqrt(np.mean(errors**2, axis=0))
+    # Every trial's best fold comes first, then every trial's second best.
+    ranked = [[(trial, run) for run in sorted(trial.runs, key=_misfit_of_all)] for trial in trials]
+    fits = list(chain.from_iterable(zip(*ranked, strict=True)))[: most if far else 1]
+
+    members: list[Model] = []
+    answers: list[Array] = []
+    for number, (trial, run) in enumerate(fits):
+        whole = _refitted(trial, run, _WORK / 2 ** (number + 1))
+        if far and selection.runs_away(whole):
+            whole = _ready(run)
+        answer = challenge.response(
+            whole, selection.other_inputs[: 2 * len(selection.other_inputs) // 3]
+        )
+        delays = whole.rows.lags.delays(data.n_u)
+        alike = [
+            np.all(np.quantile(np.abs(answer - other), _MOSTLY, axis=0) <= size)
+            and (member.delays == delays or not data.few_moves)
+            for other, member in zip(answers, members, strict=True)
+        ]
+        if any(alike):
+            members[alike.index(True)].share += 1
+        else:
+            answers.append(answer)
+            members.append(_model(trial, whole))
+    miss, lasting = _miss(selection.folds, trials), selection.verdict(trials[0], True).net_of_loads
+    first, *rivals = (replace(member, miss=miss, lasting_loads=lasting) for member in members)
+    return replace(first, rivals=tuple(rivals))
+
+
+def _miss(folds: Folds, trials: list[Trial]) -> Array:
+    """The deviation of held-out free runs, such that the 95% band holds.
+
+    What lasts for a whole block counts twice: the fit took up as much again as an offset.
+    """
+    errors = np.mean([folds.gathered(trial.forecast_errors) for trial in trials], axis=0)
+    variance = np.maximum(
+        np.quantile(errors**2, COVERAGE, axis=0) / BAND**2, np.mean(errors**2, axis=0)
+    )
+    return np.sqrt(variance + np.mean(folds.means(errors) ** 2, axis=0))
+
+
+def _misfit_of_all(run: FreeRun) -> float:
+    return float(np.nan_to_num(np.abs(run.errors()).mean(), nan=np.inf))
+
+
+def _ready(run: FreeRun) -> FreeRun:
+    """The plant's own model, able to guess its state."""
+    fit = run.model
+    if isinstance(fit.dynamics, StateSpaceGP):
+        fit = with_reading(fit, run.rows, run.model_states())
+    return FreeRun(fit, run.data, run.rows)
+
+
+def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:
+    data, fit = run.data, _ready(run).fit
+    rows = data.rows(run.rows.lags)
+    if trial.criterion == "one-step":
+        return FreeRun(
+            lagged_models.fit_one_step(fit.dynamics, rows, rows.all, fit.variance), data, rows
+        )
+    rows = data.rows(rows.lags, spread_out(rows.index, _MOST_ROWS))
+    starts = run.model_starts if np.array_equal(rows.index, run.rows.index) else None
+    if isinstance(run, CorrectedRun):
+        whole: FreeRun = CorrectedRun(fit, data, rows, None, starts, run)
+    else:
+        whole = FreeRun(fit, data, rows, None, starts)
+    whole.settle()
+    whole.solve(_ROUNDS, int(np.clip(work / whole.work / _ROUNDS, 1, ITERATIONS)))
+    return _ready(whole)
+
+
+def _model(trial: Trial, run: FreeRun) -> Model:
+    data, rows = run.data, run.rows
+    some = data.rows(rows.lags, spread_out(trial.runs[0].rows.index, SELECTION_ROWS // data.n_y))
+    fit = in_fixed_coordinates(run) if isinstance(run.fit.dynamics, StateSpaceGP) else run.fit
+    return assembled(data, rows, fit, estimate_noise(fit, data, some), trial.describe())

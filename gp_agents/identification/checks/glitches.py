@@ -68,7 +68,8 @@ def without(found: Iterable[Glitch], values: Array) -> Array:
 def glitches(values: Array, *, may_hold: bool) -> list[Glitch]:
     """In order. `may_hold` says that standing still is usual for the signal, as for an input."""
     left, found = np.flatnonzero(~np.isnan(values)), list[Glitch]()
-    for search in (_far_spans, _drop_outs, _constant_runs, _spikes):
+    # Spikes go before constant runs, or the steps of an input on either side would be gone.
+    for search in (_far_spans, _drop_outs, _spikes, _constant_runs):
         x = values[left]
         if len(x) < _NEIGHBOURS or np.ptp(x) == 0:
             break

@@ -127,3 +127,10 @@ def test_a_trusted_log_is_taken_as_it_is():
     y[100], y[200] = -999, np.nan
     data = Dataset(u, y, trusted=True)
     assert data.y[100, 0] == pytest.approx(-1) and np.isnan(data.y[200]) and data.notes == []
+
+
+def test_spikes_inside_an_inputs_range_are_found_between_any_steps():
+    u, rows = steps(), list(range(45, ROWS - 30, 60))
+    y = response(u)
+    u[rows] += np.where(u[rows] > 60, -40, 40)
+    assert np.array_equal(repaired(u, y)[0], steps())

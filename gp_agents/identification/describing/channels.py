@@ -34,9 +34,7 @@ _INSTANT = 0.25  # samples: a lag this short is over by the next one
 _VISIBLE = 0.02  # the share of a response that a move the wrong way must reach
 _STILL_MOVING = 0.1  # the share that it must move by in its second half, to count as unsettled
 _RINGS = 0.7  # with more damping a pair of poles has no resonant peak, and passes for two lags
-_SETTLES = (
-    3.0  # time constants in a response, for a mode of doubtful sign to count as no integrator
-)
+_SETTLES = 3.0  # time constants in a response, by which a mode is plainly no integrator
 _HALF_SAMPLE = 0.5  # a model's delay is whole, so the doubt about its weights does not cover this
 
 
@@ -104,12 +102,16 @@ class Stack:
         own = _figures([rest, *elsewhere])
         draws = drawn(model, rest, firm, seed, lambda plants: _figures([r for _, r in plants]))
         self._draws = slice(1, 1 + len(draws[0]))
-        steps, self._gains, self._delays = (
+        steps, self._gains, self._delays, growths = (
             np.concatenate([mine[:1], others, mine[1:]])
             for mine, others in zip(own, draws, strict=True)
         )
         low, high = np.quantile(steps[self._draws], TAILS, axis=0)
-        self._steps = steps[:, : times_in_reach(steps[0], (high - low) / 2)]
+        count, growth = times_in_reach(steps[0], (high - low) / 2), self._estimate(growths)
+        # A runaway leaves the logged range too soon to be told from a parabola, so it goes on.
+        if growth.low > 0 and growth.value * TIMES[count - 1] > BENDS:
+            count = max(count, int(np.searchsorted(TIMES, _SETTLES / growth.value)) + 1)
+        self._steps = steps[:, :count]
         self._all_settle = self._steps.shape[1] == len(TIMES)
 
     def _estimate(self, values: Array) -> Estimate:
@@ -158,12 +160,8 @@ class Stack:
         count = times_to_settle(steps[0])
         reduced = self._reduced(steps[:, :count], moved)
         poles = reduced.poles
-        # Over a response that was cut short, a mode that hardly decays or grows is an integrator.
-        spans = np.abs(poles[0]) * TIMES[count - 1]
-        rates = [self._estimate(pole.real) for pole in poles.T]
-        flat = spans < [BENDS if rate.clear else _SETTLES for rate in rates]
-        integrators = int(np.cumprod(flat).sum()) if runs_on else 0
-        unstable = runs_on and any(rate.value > 0 for rate in rates[integrators:])
+        integrators = self._integrators(poles * TIMES[count - 1]) if runs_on else 0
+        unstable = runs_on and bool(np.any(poles[0, integrators:].real > 0))
         poles = poles[:, integrators:]
         if integrators:
             gains = unit * reduced.numerators[:, 0] / np.prod(-poles, axis=1).real / dt**integrators
@@ -188,6 +186,15 @@ class Stack:
             gain_range=self._range(gains),
             time_range=self._time_range(poles, dt),
         )
+
+    def _integrators(self, poles: Array) -> int:
+        """How many modes hardly decay or grow in a response, whose length is the poles' unit."""
+        rates = [self._estimate(pole.real) for pole in poles.T]
+        if any(rate.low > BENDS for rate in rates):  # a runaway hides whether the others settle
+            flat = np.abs(poles).max(axis=0) < BENDS
+        else:
+            flat = np.abs(poles[0]) < [BENDS if rate.clear else _SETTLES for rate in rates]
+        return int(np.cumprod(flat).sum())
 
     def _modes(self, poles: Array, dt: float) -> tuple[tuple[Estimate, ...], tuple[Resonance, ...]]:
         lags, resonances, k = [], [], 0
@@ -228,6 +235,8 @@ def _inverse(rate: Estimate) -> Estimate:
 
 
 def _figures(rests: list[Rest]) -> list[Array]:
-    """Step responses, steady gains and delays."""
+    """Step responses, steady gains, delays, and the quickest mode's growth in a sample."""
     gains = [rest.c @ np.linalg.lstsq(np.eye(len(rest.a)) - rest.a, rest.b)[0] for rest in rests]
-    return [linear_steps(rests), np.array(gains), np.array([rest.delays for rest in rests], float)]
+    delays = np.array([rest.delays for rest in rests], float)
+    growths = np.abs(np.linalg.eigvals(np.array([rest.a for rest in rests]))).max(axis=1) - 1
+    return [linear_steps(rests), np.array(gains), delays, growths]

@@ -35,6 +35,7 @@ class Summary:
         kind: "linear", "GP", or "nonlinear" for equations with no GP.
         rivals: How many other models the intervals take in.
         u: The inputs at the operating point; `y` likewise.
+        half_ranges: Those of the logged inputs, then of the outputs.
         steady: False if no steady state was found, so that the point is only a typical one.
         unstable_elsewhere: Whether it is stable here, but not at every steady state logged.
         nonlinearity: The largest ratio between gains, or time constants, over the trained region.
@@ -49,6 +50,7 @@ class Summary:
     y_names: tuple[str, ...]
     u: Array
     y: Array
+    half_ranges: Array
     steady: bool
     channels: tuple[Channel, ...]
     unstable_elsewhere: bool
@@ -78,8 +80,9 @@ class Summary:
     def text(self, time_unit: str | None = None) -> str:
         """`time_unit` is the name of `dt`'s unit."""
         unit = "samples" if self.dt is None else time_unit or ""
-        values = zip(self.u_names + self.y_names, [*self.u, *self.y], strict=True)
-        point = ", ".join(f"{name} = {value:.4g}" for name, value in values)
+        levels = map(_level, [*self.u, *self.y], self.half_ranges)
+        values = zip(self.u_names + self.y_names, levels, strict=True)
+        point = ", ".join(f"{name} = {value}" for name, value in values)
         lines = [f"Kind: {self.kind}"]
         if self.rivals:
             lines.append(f"Other models that fit as well, and widen the intervals: {self.rivals}")
@@ -112,11 +115,17 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]", " ", text)
 
 
+def _level(value: float, half_range: float) -> str:
+    """To a thousandth of the half-range or finer, however far from zero that lies."""
+    return f"{round(value, 3 - floor(log10(half_range))) + 0.0:.15g}"
+
+
 def _figure(estimate: Estimate, unit: str = "") -> str:
     """To the interval's second digit, but with three to five digits."""
     size = max(abs(each) for each in estimate if isfinite(each)) or 1.0
     width = min(max(estimate.high - estimate.low, size / 1000), size / 10)
     value, low, high = (round(each, 1 - floor(log10(width))) + 0.0 for each in estimate)
+    unit = "sample" if (value, unit) == (1, "samples") else unit
     return f"{value:g} {unit}".rstrip() + f" [{low:g}, {high:g}]"
 
 
@@ -181,6 +190,7 @@ def summarise(model: Fitted, u: Any, y: Any, seed: int) -> Summary:
         y_names=y_names,
         u=unscaled(rest.u, model.u_scale),
         y=unscaled(rest.y, model.y_scale),
+        half_ranges=np.append(model.u_scale[1], model.y_scale[1]),
         steady=rest.steady,
         channels=tuple(channels),
         unstable_elsewhere=stable and grows,

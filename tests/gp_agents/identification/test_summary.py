@@ -180,3 +180,24 @@ def test_a_gp_in_format_1_and_a_dead_output():
     assert summary[0, 0].gain.value == pytest.approx(step.change[-1, 0, 0] / 1e-3, rel=0.02)
     dead = identify_arx(U[:, 0], np.full(400, 3.0)).summary()
     assert not dead[0, 0].responds and "no effect" in str(dead)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_runaway_beside_a_slow_lag_is_no_integrator(seed):
+    """(s + 0.04) / ((s - 0.06)(s + 0.01)), under a proportional controller."""
+    (b,), a, _ = cont2discrete(([0.04, 0.0016], np.poly([0.06, -0.01])), 1.0)
+    rng, (u, y, x) = np.random.default_rng(seed), np.zeros((3, 600))
+    setpoints = np.repeat(rng.uniform(-3, 3, 12), 50)
+    for k in range(2, 600):
+        x[k] = b[1] * u[k - 1] + b[2] * u[k - 2] - a[1] * x[k - 1] - a[2] * x[k - 2]
+        y[k] = x[k] + 0.05 * rng.standard_normal()
+        u[k] = 8 * (setpoints[k] - y[k])
+    channel = identify_arx(u, y, y_lags=8, u_lags=7, delay=0).summary()[0, 0]
+    (runaway,) = (lag for lag in channel.time_constants if lag.value < 0)
+    assert channel.stability == "unstable" and channel.integrators == 0
+    assert runaway.value == pytest.approx(-1 / 0.06, rel=0.25)
+
+
+def test_the_text_shows_an_operating_point_far_from_zero():
+    model = identify_arx(U[:, 0], 101_325 + sampled([20], [4, 1], U[:, 0]))
+    assert "y = 101327\n" in str(model.summary(u=0.1))

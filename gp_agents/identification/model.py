@@ -5,22 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from gp_agents.arrays import Records, shaped
-from gp_agents.dynamics import analysis
-from gp_agents.dynamics.interface import Dynamics, Lags
-from gp_agents.dynamics.sensor import SENSOR, in_units
-from gp_agents.dynamics.simulation import Simulator
+from gp_agents.arrays import shaped
+from gp_agents.dynamics.sensor import in_units
 from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.estimation.mixture import FittedBelief, Mixture
 from gp_agents.gp.affine import LEAST_NOISE
 from gp_agents.identification import forecasts
 from gp_agents.identification.describing import responses
 from gp_agents.identification.describing.summary import Summary, summarise
+from gp_agents.identification.posterior import Posterior
 from gp_agents.identification.rehearsal import ModelPlant, short_runs
 from gp_agents.identification.rows import checked_log
 from gp_agents.scale import scaled, seen_from, unscaled
 from gp_agents.storage import Storable
-from gp_envs.checks import Array, columns, numbers, per_channel, positive
+from gp_envs.checks import Array, columns, per_channel, positive
 from gp_envs.env import TrackingEnv
 from gp_envs.spec import LoopSpec, channel_names
 
@@ -29,16 +27,12 @@ _DT_TOLERANCE = 0.05  # a logger's clock is seldom better, and a model seldom so
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Model(Storable):
+class Model(Posterior, Storable):
     """y[k+1] from `y_lags` outputs and from u[k-delay] and `u_lags` inputs before it.
 
-    `identify` makes one. `sensors` and `anchors` are scaled by `u_scale` and `y_scale`.
+    `identify` makes one. It is a `Posterior`, with its rivals and what is known of its log.
 
     Attributes:
-        dynamics: The kind of model. `weights` and `cov` are the posterior of its weights.
-        sensors: Each output's noise, and where its sensor saturates.
-        anchors: A sample of the logged regressors, which marks the trained region.
-        u_scale: Rows: the middle and half-width of the logged inputs; `y_scale` likewise.
         method: How the model was fitted, in words.
         rivals: Other models that the log cannot tell from this one. `simulate` and `predict`
             average over all, each by its `share`.
@@ -47,13 +41,6 @@ class Model(Storable):
         notes: What was done to the log, or found in it, that its owner should know.
     """
 
-    dynamics: Dynamics
-    weights: Array
-    cov: Array
-    sensors: Records
-    anchors: Array
-    u_scale: Array
-    y_scale: Array
     dt: float | None
     u_names: tuple[str, ...] | None
     y_names: tuple[str, ...] | None
@@ -64,27 +51,16 @@ class Model(Storable):
     lasting_loads: bool = False
     notes: tuple[str, ...] = ()
 
-    saved_settings = tuple(__annotations__)  # all of the above
+    saved_settings = (*Posterior.__annotations__, *__annotations__)  # every field
 
     def __post_init__(self) -> None:
-        size = len(self.dynamics.prior_mean)
-        self.weights = shaped("weights", self.weights, size)
-        self.cov = shaped("cov", self.cov, size, size)
-        self.anchors = shaped("anchors", self.anchors, None, self.lags.width(self.n_y, self.n_u))
-        self.u_scale = shaped("u_scale", self.u_scale, 2, self.n_u)
-        self.y_scale = shaped("y_scale", self.y_scale, 2, self.n_y)
-        if self.sensors.dtype != SENSOR or self.sensors.shape != (self.n_y,):
-            raise ValueError("a model needs a sensor for each output")
-        if not self.anchors.size:
-            raise ValueError("a model needs some anchors")
+        super().__post_init__()
         self.dt = self.dt and positive("dt", self.dt)
         self.share, self.notes = positive("share", self.share), tuple(map(str, self.notes))
         self.miss = None if self.miss is None else shaped("miss", self.miss, self.n_y)
         self.rivals = tuple(self.rivals)
         if any((rival.n_u, rival.n_y) != (self.n_u, self.n_y) for rival in self.rivals):
             raise ValueError("a model's rivals must have its inputs and outputs")
-        if len(self.lags.delays(self.n_u)) != self.n_u:
-            raise ValueError("a model needs a delay for each input")
 
     @property
     def members(self) -> tuple["Model", ...]:
@@ -102,44 +78,6 @@ class Model(Storable):
         )
 
     @property
-    def n_u(self) -> int:
-        return self.dynamics.n_u
-
-    @property
-    def n_y(self) -> int:
-        return self.dynamics.n_y
-
-    @property
-    def lags(self) -> Lags:
-        return self.dynamics.lags
-
-    @property
-    def y_lags(self) -> int:
-        return self.lags.y_lags
-
-    @property
-    def u_lags(self) -> int:
-        return self.lags.u_lags
-
-    @property
-    def delay(self) -> int:
-        return self.lags.delay
-
-    @property
-    def delays(self) -> tuple[int, ...]:
-        """Each input's dead time in samples. `delay` is the least."""
-        return self.lags.delays(self.n_u)
-
-    @property
-    def x_scale(self) -> Array:
-        return self.lags.of_channels(self.y_scale, self.u_scale)
-
-    @property
-    def noise_std(self) -> Array:
-        """The deviation of each output's process and sensor noise together."""
-        return np.sqrt(self.sensors["process"] + self.sensors["noise"]) * self.y_scale[1]
-
-    @property
     def hyperparameters(self) -> dict[str, Any]:
         """For each output by name, its kernel's and its noise's, in physical units."""
         y_names = channel_names("y_names", self.y_names, "y", self.n_y)
@@ -147,30 +85,6 @@ class Model(Storable):
         own = self.dynamics.hyperparameters(y_names, u_names)
         noises = zip(y_names, self.noise_std.tolist(), strict=True)
         return {name: own.get(name, {}) | {"noise_std": noise} for name, noise in noises}
-
-    @property
-    def slowest_pole(self) -> float:
-        """The modulus of the slowest pole: its median over the trained region."""
-        simulator = self.simulator()
-        return analysis.slowest_pole(simulator.linearise(*simulator.points(self.anchors)))
-
-    @property
-    def time_constant(self) -> float:
-        """That pole's time constant in samples, up to 1000, whether it decays or grows."""
-        return analysis.time_constant(self.slowest_pole)
-
-    def simulator(self) -> Simulator:
-        """In the model's scale."""
-        return Simulator(self.dynamics, self.weights, self.u_scale, self.y_scale)
-
-    def function(self, x: Any) -> tuple[Array, Array]:
-        """Mean and latent variance of y[k+1] at rows [y[k], y[k-1], ..., u[k-delay], ...]."""
-        points, width = np.atleast_2d(numbers("x", x)), self.anchors.shape[1]
-        if points.shape[1:] != (width,) or not np.isfinite(points).all():
-            raise ValueError(f"x must be finite, of shape (points, {width}), got {points.shape}")
-        simulator = self.simulator()
-        step = simulator.linearise(*simulator.points(scaled(points, self.x_scale)), self.cov)
-        return unscaled(step.y, self.y_scale), self.y_scale[1] ** 2 * step.variance
 
     def simulate(self, u: Any, y_start: Any) -> Array:
         """A free run as long as u. It begins with `y_start`, which sets the state."""
@@ -192,9 +106,8 @@ class Model(Storable):
         runs = [forecasts.free_run(member, inputs, given, with_variance) for member in members]
         mean, variance = forecasts.averaged(runs, [member.share for member in members])
         miss = self.noise_std if self.miss is None else self.miss * self.y_scale[1]
-        least = np.minimum(
-            self.noise_std, miss
-        )  # `miss` includes the usual doubt, so it is a floor
+        # `miss` includes the usual doubt, so it is a floor.
+        least = np.minimum(self.noise_std, miss)
         found = (
             np.where(np.isnan(out), mean, out),
             np.sqrt(np.maximum(variance + least**2, miss**2)),

@@ -28,6 +28,7 @@ class Filter(Storable):
     """
 
     saved_state: ClassVar[Names] = ("dynamics", "sensors", "mean", "cov", "y")
+    _doubt_as_drift: ClassVar[float] = 0.0
 
     def __init__(
         self,
@@ -83,7 +84,8 @@ class Filter(Storable):
             (n_x, n_x),
             (2, n_x + n_y + len(self.weights)),
         )
-        held = self.sensors, self.mean, self.cov, self._fixed_cov, self.y
+        doubt_as_drift = np.full(n_y, self._doubt_as_drift)
+        held = self.sensors, self.mean, self.cov, self._fixed_cov, doubt_as_drift, self.y
         return kalman.Belief(self.simulator.system, *held, *zeros(*shapes))
 
     def start(self, regressors: Array) -> None:

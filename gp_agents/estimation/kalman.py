@@ -31,6 +31,7 @@ class Belief(Bundle):
     mean: Array
     cov: Array
     fixed_cov: Array  # of loads and weights, if the weights are uncertain but not in z; else empty
+    doubt_as_drift: Array  # for each output, the share of their variance that its load drifts by
     y: Array  # the outputs in the mean state
     y_by_state: Array
     rows: Array  # room for F P
@@ -68,15 +69,18 @@ def _predict(belief: Belief, u: Array) -> None:
         cov[i, i] = clipped(belief.corner[i, i], 0.0, DIVERGED * DIVERGED)
 
     for j in range(n_y):
-        noise = belief.sensors[j].process
+        noise, drift = belief.sensors[j].process, belief.sensors[j].drift
         if learns:
             noise += system.out.unexplained[j] * system.y_scale[1, j] * system.y_scale[1, j]
         elif doubts:
-            noise += latent_variance(system, belief.y_by_state[j], belief.fixed_cov, belief.room)
+            latent = latent_variance(system, belief.y_by_state[j], belief.fixed_cov, belief.room)
+            # The sensor's own drift keeps pace with the noise, so only doubt beyond that counts.
+            drift += belief.doubt_as_drift[j] * max(latent - noise - belief.sensors[j].noise, 0.0)
+            noise += latent
         for i in range(n_x):
             for k in range(n_x):
                 cov[i, k] += entry[i, j] * entry[k, j] * noise
-        cov[n_x + j, n_x + j] += belief.sensors[j].drift
+        cov[n_x + j, n_x + j] += drift
 
 
 @inner

@@ -48,6 +48,8 @@ class LoopFilter(Filter, Estimator):
     """
 
     saved_state = ("pending", "last_input", "surprise")
+    # Where a fixed model is unsure its errors last, and as mere noise they would leave an offset.
+    _doubt_as_drift = 1 / _SETTLING**2
 
     def __init__(
         self,
@@ -162,7 +164,7 @@ class LoopFilter(Filter, Estimator):
     def replay(self, rows: Array) -> None:
         """Take up the plant at the end of a run, given as rows [u[k-1], y[k]]."""
         u, y = np.split(rows[-_REPLAYED - len(self.pending) :], [len(self.last_input)], axis=1)
-        first = min(self.delay + self.dynamics.lags.history, len(u) - 1)
+        first = min(self.dynamics.lags.history, len(u) - 1)
         typical = np.nansum(y, axis=0) / np.maximum(np.sum(~np.isnan(y), axis=0), 1)
         known = np.where(np.isnan(y), typical, y)
         self._start_from(known[first::-1], u[first::-1])

@@ -108,3 +108,12 @@ def test_the_bank_moves_to_a_dead_time_that_the_spec_omits(linear_plant, drive, 
         drive(env, one, env.reset(seed=1)[0], 5)[0] for one in (load(tmp_path / "agent.npz"), agent)
     ]
     assert np.array_equal(*runs)
+
+
+def test_a_replay_finds_the_load_behind_a_long_dead_time(linear_plant):
+    plant = linear_plant([1, -0.8], [[0.2]], (40,))
+    model, u = plant.model(), np.random.default_rng(0).uniform(-1, 1, (150, 1))
+    model.sensors["drift"] = model.sensors["noise"]
+    belief = model.filter_for(replace(model.loop_spec((-1, 1)), y_range=(-1, 1)), learns=False)
+    belief.replay(np.column_stack([u, plant.outputs(u) + 0.3]))
+    assert belief.load == pytest.approx([0.3 * 0.2], rel=0.05)

@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,8 @@ from scipy.optimize import lsq_linear
 
 from gp_agents import BDRGP, GPIMC, GPMPC, Law, ModelController, identify, load, rollout
 from gp_agents.controllers.commissioning import Commissioning
+from gp_agents.dynamics.curves import N_GROUPS
+from gp_agents.dynamics.state_space import StateSpaceGP
 from gp_envs import LoopSpec, Steps, TrackingEnv
 
 SPEC = LoopSpec((-1, 1), (-1, 1), u_lags=1, noise_std=0.005)
@@ -170,3 +174,33 @@ def test_a_dual_controller_starts_from_other_lags_but_not_from_dead_time(linear_
     assert np.ravel(gains)[0] == pytest.approx(0.5, abs=0.1)
     with pytest.raises(ValueError, match="only with no delay"):
         BDRGP(env, model=lag(1.0, 2).model(dt=None))
+
+
+def test_a_fixed_model_that_is_unsure_of_its_gain_leaves_no_offset(lag):
+    model, env = lag(1.0).model(cov=np.diag([0, 0, 0.2**2])), lag(0.7).env(SPEC, Steps(0.5, 250))
+    y = rollout(env, GPMPC(env, model=model, adapt=False), 0).y
+    assert y[-50:].mean() == pytest.approx(0.5, abs=0.003)
+
+
+def test_nothing_compiles_in_the_loop_for_members_of_several_kinds(unlike, lag, tmp_path):
+    lagged = lag(1.0).model()
+    hidden = StateSpaceGP(
+        lags=lagged.lags, u_scale=lagged.u_scale, y_scale=lagged.y_scale,
+        linear=[[0, 0.8, 0.2]] * 2, projections=[[0, 1, 0]], paces=[0.1, 0.1],
+        amplitudes=np.ones((1, N_GROUPS)), reading=[[0, 1, 0]], reading_variance=[0.01], kick=[[1]],
+    )  # fmt: skip
+    doubt = 1e-4 * np.diag(hidden.prior_variance)
+    first = replace(lagged, dynamics=hidden, weights=hidden.prior_mean, cov=doubt)
+    together(first, *unlike.members).save(tmp_path / "model.npz")
+    code = """
+import sys, numba.core.event, gp_agents as a
+model = a.load(sys.argv[1])
+for build in a.GPIMC, a.GPMPC:
+    env = model.to_env(reference=[0.3] * 20 + [-0.3] * 20)
+    env.reset(), env.step([0.0])
+    agent = build(env, model=model)
+    with numba.core.event.install_recorder("numba:compiler_lock") as recorder:
+        assert not a.rollout(env, agent, 0).failure
+    assert not recorder.buffer, build
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path / "model.npz"], check=True)

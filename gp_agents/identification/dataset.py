@@ -51,6 +51,8 @@ class Dataset:
     Args:
         trusted: Take the log as it is, with no repair, note or refusal of its experiment. That is
             for a controller's own log, which it has screened, and must make the best of.
+        invents_rest: Put resting rows before a step test. A fit that knows the plant's form, and
+            fits its first state, has no need of them.
 
     Attributes:
         logged: The scaled inputs and outputs, without the resting rows that `u` and `y` may gain.
@@ -70,6 +72,7 @@ class Dataset:
         y_names: Any = None,
         nominal: NominalFunction | None = None,
         trusted: bool = False,
+        invents_rest: bool = True,
     ) -> None:
         u, y = checked_log(u, y)
         self.dt = None if dt is None else positive("dt", dt)
@@ -94,7 +97,8 @@ class Dataset:
         self.sensors = sensor_limits(self.u, self.y)
         self.few_moves = _moves(self.u).min() < _LEAST_MOVES
         runs = [slice(0, len(u))] if trusted else spans(~breaks_in(u, y))
-        if self.few_moves or all(_moves(self.u[run]).max() <= 1 for run in runs):
+        step_tests = self.few_moves or all(_moves(self.u[run]).max() <= 1 for run in runs)
+        if invents_rest and step_tests:
             self._extend_rests(runs)
 
     def _extend_rests(self, runs: list[slice]) -> None:

@@ -1,7 +1,7 @@
 """From a user's differential equations and a log to a model.
 
-The parameters are searched for, the states scaled to their fitted sizes, a GP tried on held-back
-rows, and the winner fitted to all of the log.
+The parameters are searched for, the states scaled to their fitted sizes, a GP and slow loads tried
+on held-back rows, and the winner fitted to all of the log.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,8 +22,9 @@ from gp_agents.gp.sparse import SparseGP
 from gp_agents.identification import arx
 from gp_agents.identification.assembly import assembled
 from gp_agents.identification.checks.experiment import PoorExperiment, check_experiment
+from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.dataset import SELECTION_ROWS, Dataset
-from gp_agents.identification.fitting import Fit
+from gp_agents.identification.fitting import Fit, FreeRun
 from gp_agents.identification.grey_box import residual, search, states
 from gp_agents.identification.grey_box.intervals import parameter_table
 from gp_agents.identification.model import ANCHORS, Model
@@ -73,7 +74,7 @@ def identify_ode(
     u_names: Sequence[str] | None = None,
     y_names: Sequence[str] | None = None,
 ) -> GreyBox:
-    """Fit dx/dt = rates(x, u, **parameters) for free-run accuracy, with a GP for what it misses.
+    """Fit dx/dt = rates(x, u, **parameters) to a log, with a GP for what it misses.
 
     `rates` and `output` are as for `gp_envs.from_ode`, and the log is as for `identify`.
 
@@ -87,9 +88,9 @@ def identify_ode(
     """
     if not callable(rates) or not (output is None or callable(output)):
         raise TypeError("rates, the first argument, must be a function, and so must any output")
-    guesses = checked_guesses(parameters)
+    dt, guesses = positive("dt", dt), checked_guesses(parameters)
     names, unknowns = unknowns_of(guesses, bounds, fixed)
-    data = _as_logged(Dataset(u, y, dt=positive("dt", dt), u_names=u_names, y_names=y_names))
+    data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, invents_rest=False)
     lags = _checked_lags(delay, data.n_u)
     data.check(lags)
     _check_experiment(data)
@@ -103,7 +104,7 @@ def identify_ode(
         rates=UserFunction("rates", partial(rates, **constants), (n_x, data.n_u), names, home, n_x),
         output=output and UserFunction("output", output, (n_x,), (), x, data.n_y),
         unknowns=unknowns,
-        dt=float(dt),
+        dt=dt,
         lags=lags,
         u_scale=data.u_scale,
         y_scale=data.y_scale,
@@ -125,29 +126,26 @@ def _fitted(
     some = data.rows(rows.lags, spread_out(rows.index, SELECTION_ROWS))
     guess = search.with_sizes(Fit.prior(dynamics, arx.residual_variance(some)), data, some)
     found = search.best_run(guess, data, some)
-    plain = search.descended(states.rescaled(found), data, found.rows)
-    start, miss = residual.judged(plain, may_add=gp)
-    in_pieces = found.rows is not some
-    run = search.descended(start, data, found.rows if in_pieces else rows)
-    fit, table = states.for_filtering(run), parameter_table(run, plain, names, guesses)
+    observed = isinstance(found, CorrectedRun)
+    kind = CorrectedRun if observed else FreeRun
+    choice, miss = residual.judged(search.solved(kind(states.rescaled(found), data, some)), gp)
+    run = search.descended(choice.run.model, choice.run, rows if len(rows) > len(some) else None)
+    fit, table = states.for_filtering(run), parameter_table(run, choice.plain, names, guesses)
 
     if unknown := list(table.index[table["status"] == "undetermined"]):
         data.notes.append(f"the log does not determine {', '.join(unknown)}: fix some, or log more")
-    if in_pieces:
-        data.notes.append("the equations are unstable, so they were fitted on short free runs")
-    elif np.any(miss**2 > search.USELESS * rows.y.var(axis=0)):
+    if search.explains_little(run):
         data.notes.append(
             "the equations explain little of the log: check them, the guesses and delay"
         )
-    if data.closed_loop:
-        data.notes.append(
-            "the log was taken in closed loop, where disturbances bias the parameters"
-        )
-    method = "equations with a GP" if fit.dynamics.gp.slots else "equations"
-    model = assembled(data, rows, fit, _sensors(fit, data, some), f"grey box: {method}")
+    corrected = isinstance(run, CorrectedRun)
+    form = "equations with a GP" if fit.dynamics.gp.slots else "equations"
+    method = f"grey box: {form}, fitted on {'prediction' if corrected else 'free-run'} error"
+    model = assembled(data, rows, fit, _sensors(fit, data, some), method)
     own = {name: getattr(model, name) for name in Model.saved_settings}
-    own["miss"] = None if in_pieces else miss
-    first_state = unscaled(states.states_of(run)[0], fit.dynamics.x_scale)
+    own["miss"] = None if observed and search.is_unstable(choice.run) else miss
+    own["lasting_loads"] = corrected and not observed
+    first_state = unscaled(run.model_starts[0], fit.dynamics.x_scale)
     return GreyBox(**own, parameters=table, x0=first_state)
 
 
@@ -158,14 +156,6 @@ def _sensors(fit: Fit, data: Dataset, rows: Rows) -> Records:
     doubt = np.median(simulator.linearise(*points, fit.cov).variance, axis=0)
     sensors["drift"] = np.maximum(sensors["drift"], doubt / _SETTLING**2)
     return sensors
-
-
-def _as_logged(data: Dataset) -> Dataset:
-    """With no invented rest before a step test: the first state is fitted, and may be any."""
-    if len(data.y) > len(data.logged[1]):
-        data.u, data.y = data.logged
-        data.notes = [note for note in data.notes if "invented" not in note]
-    return data
 
 
 def _check_experiment(data: Dataset) -> None:

@@ -1,7 +1,7 @@
 """95% intervals for the fitted parameters, and which of them the log determines.
 
 About the optimum, the estimate's error is H^-1 (J' errors + the pull of the priors), where J holds
-the free run's derivatives and H is the cost's curvature. Free-run errors are correlated, so the
+the run's derivatives and H is the cost's curvature. The errors may be correlated, so the
 first term's covariance comes from an autoregression on them. A parameter whose variance comes
 much from the second term is only as good as the guesses.
 """
@@ -52,7 +52,8 @@ def _variances(run: FreeRun) -> tuple[Array, Array]:
         deviations, _MOST_INFLATION * np.sqrt(np.mean(errors**2, axis=0) + LEAST_NOISE)
     )
     stiffness, trust = 1 / dynamics.prior_variance, 1 / dynamics.state_variance(run.fit.variance)
-    guessed = np.arange(size) < len(dynamics.unknowns)
+    guessed = np.arange(size) < len(run.model.dynamics.unknowns)
+    doubt = np.pad(run.model.dynamics.doubt, (0, dynamics.n_x - run.model.dynamics.n_x))
     curvature, from_guesses = np.diag(stiffness), np.diag(stiffness * guessed)
     from_log = np.diag(stiffness * ~guessed)
     for number, stretch in enumerate(run.stretches):
@@ -67,7 +68,7 @@ def _variances(run: FreeRun) -> tuple[Array, Array]:
             coloured = lfilter([noise / deviations[j]], whitener, left[::-1, j], axis=0)
             curvature += left[:, j].T @ left[:, j]
             from_log += coloured.T @ coloured
-        hidden = trust * dynamics.doubt * trust
+        hidden = trust * doubt * trust
         curvature += follows.T * trust @ follows
         from_guesses += follows.T * hidden @ follows
         from_log += follows.T * (trust - hidden) @ follows
@@ -89,7 +90,7 @@ def _interval(unknown: Records, weight: float, reach: float) -> tuple[float, flo
 def _intervals(run: FreeRun) -> tuple[Array, Any]:
     """A row of two ends for each parameter, and whether the log determines it."""
     variances, of_guesses = _variances(run)
-    parts = run.fit.dynamics.unknowns, run.fit.weights, BAND * np.sqrt(variances)
+    parts = run.model.dynamics.unknowns, run.fit.weights, BAND * np.sqrt(variances)
     ends = np.array([_interval(*each) for each in zip(*parts, strict=False)])
     return ends, (of_guesses < _GUESSED * variances) & (variances < _VAGUE)
 
@@ -103,11 +104,11 @@ def parameter_table(
     prior divides the effect between them. So an interval spans those of both runs.
     """
     ends, known = _intervals(run)
-    if run.fit.dynamics.gp.slots:
+    if run.model.dynamics.gp.slots:
         other_ends, also_known = _intervals(plain)
         ends, known = np.hstack([ends, other_ends]), known & also_known
     rows = {name: (guess, guess, guess, "fixed") for name, guess in guesses.items()}
-    for i, (name, unknown) in enumerate(zip(names, run.fit.dynamics.unknowns, strict=True)):
+    for i, (name, unknown) in enumerate(zip(names, run.model.dynamics.unknowns, strict=True)):
         value = value_of(unknown, run.fit.weights[i])
         if known[i]:
             rows[name] = value, ends[i].min(), ends[i].max(), "fitted"

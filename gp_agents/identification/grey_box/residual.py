@@ -1,105 +1,102 @@
-"""Adds a GP to the rates, and keeps it only if it predicts held-back rows better.
+"""Tries a GP in the rates, and an observer of slow loads, and keeps what predicts held-back rows.
 
-Each fold holds back a few long blocks of the log, through which the free run goes on unaided. The
-errors there also say how far a free run on new data will miss.
+Each fold holds back some blocks of the log. Where a free run can be judged it goes through them
+unaided, and a fit with loads is judged net of them. Otherwise prediction errors are compared. The
+free runs through those blocks also say how far one on new data will miss.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from gp_agents.dynamics.sensor import LEAST_NOISE
 from gp_agents.gp.families import squared_exponential, usual_length
 from gp_agents.gp.sparse import SparseGP
-from gp_agents.identification.fitting import Fit, FreeRun
-from gp_agents.identification.grey_box.search import (
-    ITERATIONS,
-    ROUNDS,
-    log_error,
-    loss,
-    through_pieces,
-)
-from gp_agents.identification.grey_box.states import acting_inputs, states_of
+from gp_agents.identification.corrected import CorrectedRun
+from gp_agents.identification.fitting import Fit, FreeRun, bounded
+from gp_agents.identification.grey_box.search import descended, is_white, solved
+from gp_agents.identification.grey_box.states import linearised, points_of
 from gp_agents.identification.noise import BAND, COVERAGE
+from gp_agents.identification.search.trials import Folds
 from gp_envs.checks import Array
 
-_FOLDS, _BLOCKS_PER_FOLD = 3, 2
-_OPENING, _OPENING_SHARE = (
-    30,
-    0.25,
-)  # rows of a stretch that are never held back: they set its state
+_OPENING, _OPENING_SHARE = 30, 0.25  # a stretch's first rows set its state, so all folds fit them
 _SLOTS, _NOVELTY = 32, 1e-4  # enough for a smooth function of a few columns
 _LENGTH = 0.7  # of the usual: what equations miss is seldom rough
 _MEMORY = 50  # samples over which a push on a state is followed, to find its effect
-# A faint GP is nearly linear, and so finds no use for itself. On short pieces it can start strong.
+# A faint GP is nearly linear, and so finds no use for itself. So a bold one is tried too.
 _BOLDNESS = 30.0**2
-_WHITE = 0.07  # of successive errors' correlation: about the share that a smooth term could explain
-_MARGIN = 0.1  # in the logarithm of a squared error: less is not worth the parameters' meaning
+# In the logarithm of a squared error. A GP that gains less is not worth the parameters' meaning,
+# and loads are told a block's level by its neighbours.
+_GP_PRICE, _LOAD_PRICE = 0.1, 0.15
 
 
-def with_curves(run: FreeRun) -> Fit:
-    """The run's fit with a GP of zero mean, about large enough to explain its errors."""
-    fit, states, inputs = run.fit, states_of(run), acting_inputs(run.rows)
-    points = np.hstack([states, inputs])
+class Choice(NamedTuple):
+    """A run on all rows, the same kind of run with no GP, and the runs without each fold."""
+
+    run: FreeRun
+    plain: FreeRun
+    folds: list[FreeRun]
+
+
+def _with_curves(run: FreeRun, boldness: float = 1.0) -> Fit:
+    """The plant's fit with a GP of zero mean, about large enough to explain the run's errors."""
+    fit, points = run.model, np.hstack(points_of(run))
     kernel = squared_exponential(np.full(points.shape[1], _LENGTH * usual_length(points.shape[1])))
     gp = SparseGP.spanning([kernel], points, _SLOTS, _NOVELTY)
-    local = fit.dynamics.simulator(fit.weights).linearise(states, inputs)
-    keeps = np.median(np.abs(local.by_state.diagonal(axis1=1, axis2=2)), axis=0)
-    amplitudes = np.mean(run.errors() ** 2) * np.maximum(1 - keeps, 1 / _MEMORY) ** 2
-    dynamics = replace(fit.dynamics, gp=gp, amplitudes=amplitudes + LEAST_NOISE**2)
+    keeps = np.median(np.abs(linearised(run).by_state.diagonal(axis1=1, axis2=2)), axis=0)
+    amplitudes = boldness * run.power().mean() * np.maximum(1 - keeps, 1 / _MEMORY) ** 2
+    dynamics = replace(fit.dynamics, gp=gp, amplitudes=amplitudes)
     of_curves = dynamics.prior_variance[len(fit.weights) :]
     weights = np.append(fit.weights, np.zeros(len(of_curves)))
     return Fit(dynamics, weights, block_diag(fit.cov, np.diag(of_curves)), fit.variance)
 
 
-def _folds(run: FreeRun) -> Array:
-    """A row a fold: which rows it holds back."""
-    count = len(run.rows)
-    fold = np.arange(count) * _BLOCKS_PER_FOLD * _FOLDS // count % _FOLDS
-    for stretch in run.stretches:
-        opening = min(_OPENING, int(_OPENING_SHARE * (stretch.stop - stretch.start)))
-        fold[stretch.start : stretch.start + opening] = -1
-    return fold == np.arange(_FOLDS)[:, None]
+def _curved(plain: FreeRun, folds: list[Array]) -> list[Choice]:
+    """The better fit from a faint GP and from a bold one, if it helps on the rows that it fits."""
+    starts = [_with_curves(plain, boldness) for boldness in (1.0, _BOLDNESS)]
+    tries = [(descended(start, plain), start) for start in starts]
+    run, start = min(tries, key=lambda each: each[0].misfit())
+    if run.misfit() > plain.misfit() - _GP_PRICE:
+        return []
+    return [Choice(run, plain, [descended(start, plain, used=used) for used in folds])]
 
 
-def _fitted(fit: Fit, like: FreeRun, used: Array, by_pieces: bool = False) -> FreeRun:
-    if by_pieces:
-        rows = like.data.rows(like.rows.lags, like.rows.index[used])
-        bold = replace(fit.dynamics, amplitudes=_BOLDNESS * fit.dynamics.amplitudes)
-        fit = through_pieces(fit._replace(dynamics=bold), like.data, rows)[-1].fit
-    run = FreeRun(fit, like.data, like.rows, used)
-    run.solve(ROUNDS if fit.dynamics.gp.slots else 1, ITERATIONS)
-    return run
+def _openings(run: FreeRun) -> Array:
+    lengths = [stretch.stop - stretch.start for stretch in run.stretches]
+    return np.concatenate([np.arange(n) < min(_OPENING, _OPENING_SHARE * n) for n in lengths])
 
 
-def _miss(errors: Array) -> Array:
-    """A deviation whose 95% band holds these errors."""
+def _miss(runs: list[FreeRun], folds: Folds) -> Array:
+    """A deviation whose 95% band holds the errors of these free runs where they were held back."""
+    free = [run.freed() if isinstance(run, CorrectedRun) else run for run in runs]
+    errors = folds.gathered([bounded(run.errors()) for run in free])
     band = np.quantile(np.abs(errors), COVERAGE, axis=0) / BAND
     return np.maximum(band, np.sqrt(np.mean(errors**2, axis=0)))
 
 
-def _is_white(run: FreeRun) -> bool:
-    """Whether the errors look like a sensor's noise: they have no memory, and are as small as a
-    one-step model's."""
-    errors = run.errors()
-    memory = np.sum(errors[1:] * errors[:-1], axis=0) / (np.sum(errors**2, axis=0) + LEAST_NOISE)
-    return loss(run) < np.log(run.fit.variance).mean() and bool(np.all(memory < _WHITE))
+def judged(plain: FreeRun, may_add: bool) -> tuple[Choice, Array]:
+    """The best choice, and the deviation of its held-back free runs."""
+    folds, free = Folds(plain.data, len(plain.rows)), not isinstance(plain, CorrectedRun)
+    used = [rows | _openings(plain) for rows in folds.used]
 
+    def score(choice: Choice) -> float:
+        price = _GP_PRICE * (choice.run is not choice.plain)
+        errors = [bounded(run.errors()) for run in choice.folds]
+        if free and (observed := [run for run in choice.folds if isinstance(run, CorrectedRun)]):
+            errors = [folds.without_loads(bounded(run.uncorrected_errors())) for run in observed]
+            price += _LOAD_PRICE
+        return float(2 * np.log(folds.sizes(folds.gathered(errors)).mean(axis=0)).mean()) + price
 
-def judged(run: FreeRun, may_add: bool) -> tuple[Fit, Array]:
-    """The run's fit, or one with a GP; and the deviation of its held-back errors."""
-    folds = _folds(run)
-    without = [_fitted(run.fit, run, ~held).errors()[held] for held in folds]
-    plain = run.fit, _miss(np.vstack(without))
-    if not may_add or _is_white(run):
-        return plain
-    start = with_curves(run)
-    routes = {way: _fitted(start, run, run.rows.all, way) for way in (False, True)}
-    by_pieces, curved = min(routes.items(), key=lambda route: loss(route[1]))
-    if loss(curved) > loss(run) - _MARGIN:  # it does not even help on the rows that it fitted
-        return plain
-    helped = [_fitted(start, run, ~held, by_pieces).errors()[held] for held in folds]
-    wins = sum(log_error(new) < log_error(old) for new, old in zip(helped, without, strict=True))
-    gain = log_error(np.vstack(without)) - log_error(np.vstack(helped))
-    return (curved.fit, _miss(np.vstack(helped))) if 2 * wins > _FOLDS and gain > _MARGIN else plain
+    def choices_from(run: FreeRun) -> list[Choice]:
+        refits = [descended(run.model, run, used=rows, rounds=1) for rows in used]
+        tries_gp = may_add and not is_white(run)
+        return [Choice(run, run, refits), *(_curved(run, used) if tries_gp else [])]
+
+    choices = choices_from(plain)
+    if free and not is_white(min(choices, key=score).run):
+        observed = CorrectedRun(plain.fit, plain.data, plain.rows, starts=plain.starts)
+        choices += choices_from(solved(observed))
+    best = min(choices, key=score)
+    return best, _miss(best.folds, folds)

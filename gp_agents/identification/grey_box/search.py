@@ -1,55 +1,50 @@
-"""Finds the parameters of greatest free-run accuracy, from guesses that may be far off.
+"""Finds the parameters that fit a log best, from guesses that may be far off.
 
-A long free run has many false optima, and under a poor guess it may diverge. Short pieces, each
-from a fitted state, have neither fault. So the search descends both on the whole log and through
-pieces of growing length, from the guess and then from points around it, until several agree.
+A long free run has many false optima, and under a poor guess it may diverge. A run that an observer
+corrects has neither fault. So the search descends on prediction errors and then on the free run,
+from the guess and then from points around it, until several agree. Under feedback, and where the
+equations are unstable, a free run misleads, and the prediction errors alone count.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gp_agents.dynamics import analysis
 from gp_agents.dynamics.sensor import LEAST_NOISE
 from gp_agents.dynamics.unknowns import SPREAD
+from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.dataset import Dataset
-from gp_agents.identification.fitting import Fit, FreeRun
-from gp_agents.identification.grey_box.states import acting_inputs, states_of, with_loose_states
-from gp_agents.identification.rows import Rows, spread_out
+from gp_agents.identification.fitting import ITERATIONS, Fit, FreeRun
+from gp_agents.identification.grey_box.states import linearised, with_loose_states
+from gp_agents.identification.model import ANCHORS
+from gp_agents.identification.rows import Rows, thinned
 from gp_envs.checks import Array
-from gp_envs.spec import DIVERGED
 
-ROUNDS, ITERATIONS = 3, 12  # the errors' variance falls a long way from that of a guess
-_PIECES, _PIECE_ROWS = (12, 48), 1000  # their lengths, and the most rows that they need in all
+_ROUNDS = 3  # the errors' variance falls a long way from that of a guess
 _MOST_DESCENTS, _AGREEING, _SAME = 10, 3, 0.03  # the last is in the logarithm of a squared error
-USELESS = 0.5  # a free run that leaves this share of the variance has explained nothing
+_USELESS = 0.5  # a free run that leaves this share of the variance has explained nothing
+_CLUMSY = 2.0  # nor has a predictor whose squared error is this many times that of least squares
+_RUNAWAY = 3.0  # factors of e: a free run cannot follow a plant in which an upset grows by more
+_WHITE = 0.07  # of successive errors' correlation: about the share that a smooth term could explain
 _GLIMPSE = 200  # rows of a free run that show the sizes of things
-_ASTRAY = 4.0  # half-ranges: a run that errs by more has run away
+_ASTRAY = 3.0  # half-ranges: a run that errs by more has run away
 _DECADES = 10.0 ** np.arange(-15, 16)
 _FELT = 0.1  # of a half-range: the effect of one unit of a parameter that was guessed to be zero
-
-
-def log_error(errors: Array) -> float:
-    """The mean, over the outputs, of the logarithm of the squared error."""
-    errors = np.nan_to_num(errors, nan=DIVERGED).clip(-DIVERGED, DIVERGED)
-    return float(np.log(np.mean(errors**2, axis=0) + LEAST_NOISE).mean())
-
-
-def loss(run: FreeRun) -> float:
-    return log_error(run.errors())
 
 
 def with_sizes(fit: Fit, data: Dataset, rows: Rows) -> Fit:
     """A guess of zero says nothing of size, so take that from a free run under the guesses."""
     glimpse, dynamics = data.rows(rows.lags, rows.index[:_GLIMPSE]), fit.dynamics
-    near = np.all(np.abs(FreeRun(fit, data, glimpse, glimpse.all).errors()) < _ASTRAY, axis=1)
-    glimpse = data.rows(rows.lags, glimpse.index[: np.cumprod(near).sum() + 2])
-    moved = np.abs(states_of(FreeRun(fit, data, glimpse, glimpse.all)))
+    near = np.all(np.abs(FreeRun(fit, data, glimpse).errors()) < _ASTRAY, axis=1)
+    run = FreeRun(fit, data, data.rows(rows.lags, glimpse.index[: np.cumprod(near).sum() + 2]))
+    moved = np.abs(run.model_states())
     sizes = [np.median(each[each > 0]) if each.any() else 1.0 for each in moved.T]
     guess, size = dynamics.x_scale
     x_scale = np.array([guess, np.where(guess == 0, size * sizes, size)])
     dynamics = with_loose_states(replace(dynamics, x_scale=x_scale), np.zeros((1, dynamics.n_x)))
-    unknowns, inputs = dynamics.unknowns.copy(), acting_inputs(glimpse)
+    unknowns, inputs = dynamics.unknowns.copy(), run.inputs
     simulator = dynamics.simulator(fit.weights)
     start = simulator.points(glimpse.x[:1])[0][0]
 
@@ -65,56 +60,89 @@ def with_sizes(fit: Fit, data: Dataset, rows: Rows) -> Fit:
     return fit._replace(dynamics=replace(dynamics, unknowns=unknowns))
 
 
-def descended(fit: Fit, data: Dataset, rows: Rows) -> FreeRun:
-    run = FreeRun(fit, data, rows, rows.all)
-    run.solve(ROUNDS, ITERATIONS)
+class _LoadlessRun(CorrectedRun):
+    """Its loads last for one sample, which leaves the trend."""
+
+    _leak = 1.0
+
+
+def descended(
+    fit: Fit, like: FreeRun, rows: Rows | None = None, used: Any = None, rounds: int = _ROUNDS
+) -> FreeRun:
+    """The same kind of run as `like`, from its observer and, on its rows, from its first states."""
+    starts, rows = like.model_starts if rows is None else None, rows or like.rows
+    if isinstance(like, CorrectedRun):
+        return solved(type(like)(fit, like.data, rows, used, starts, like), rounds)
+    return solved(FreeRun(fit, like.data, rows, used, starts), rounds)
+
+
+@np.errstate(all="ignore")
+def solved(run: FreeRun, rounds: int = _ROUNDS) -> FreeRun:
+    """Where there is no load, its gain can turn the observer unstable, and the growing mode then
+    fits noise. So such a run is solved again without loads."""
+    run.solve(rounds, ITERATIONS)
+    if isinstance(run, CorrectedRun) and _slowest_pole(run) > 1:
+        run = _LoadlessRun(run.model, run.data, run.rows, run.used, run.model_starts, run)
+        run.solve(rounds, ITERATIONS)
     return run
 
 
-def _in_pieces(data: Dataset, rows: Rows, index: np.ndarray, length: int) -> Rows:
-    """Leaving out a row breaks the run."""
-    return data.rows(rows.lags, index[np.arange(len(index)) % (length + 1) < length])
+def _slowest_pole(run: CorrectedRun) -> float:
+    """The observer's, at its median over the rows."""
+    states = np.pad(run.model_states(), ((0, 0), (0, run.data.n_y)))
+    some = thinned(len(states), ANCHORS)
+    local = run.simulator.linearise(states[some], run.inputs[some])
+    return analysis.slowest_pole(local._replace(by_state=np.nan_to_num(local.by_state)))
 
 
-def through_pieces(fit: Fit, data: Dataset, rows: Rows) -> list[FreeRun]:
-    runs, index = [], spread_out(rows.index, _PIECE_ROWS)
-    for length in _PIECES:
-        runs.append(descended(fit, data, _in_pieces(data, rows, index, length)))
-        fit = runs[-1].fit
-    return runs
+def is_unstable(run: FreeRun) -> bool:
+    """Whether the poles along some part of the run would let an upset run away."""
+    by_state = np.nan_to_num(linearised(run).by_state)
+    rates = np.log(np.abs(np.linalg.eigvals(by_state)).max(axis=1) + LEAST_NOISE)
+    growth = np.cumsum(rates)
+    return bool(np.max(growth - np.minimum.accumulate(growth)) > _RUNAWAY)
+
+
+def is_white(run: FreeRun) -> bool:
+    """Whether it is a free run that leaves only a sensor's noise: errors that have no memory, and
+    are as small as a one-step model's."""
+    if isinstance(run, CorrectedRun) or run.misfit() >= np.log(run.fit.variance).mean():
+        return False
+    errors = run.errors()
+    return bool(np.all(np.mean(errors[1:] * errors[:-1], axis=0) < _WHITE * run.power()))
+
+
+def explains_little(run: FreeRun) -> bool:
+    corrected = isinstance(run, CorrectedRun)
+    most = _CLUMSY * run.fit.variance if corrected else _USELESS * run.rows.y.var(axis=0)
+    return bool(np.any(run.power() > most + LEAST_NOISE))
 
 
 def best_run(guess: Fit, data: Dataset, rows: Rows) -> FreeRun:
-    """Over all the rows; or over pieces of them, if the plant is unstable."""
-    rng, noise = np.random.default_rng(0), np.log(guess.variance).mean()
-    wholes: list[tuple[float, FreeRun]] = []
-    ladders: list[list[FreeRun]] = []
+    """A corrected one if a free run would mislead."""
+    rng = np.random.default_rng(0)
+    corrected: list[FreeRun] = []
+    free: list[FreeRun] = []
+    runs = free
     for number in range(_MOST_DESCENTS):
         scatter = SPREAD / 2 * rng.standard_normal(len(guess.weights)) * (number > 1)
         fit = guess._replace(weights=guess.weights + scatter)
-        if number % 2 == 0:
-            ladders.append(through_pieces(fit, data, rows))
-            fit = ladders[-1][-1].fit
-        run = descended(fit, data, rows)
-        wholes.append((loss(run), run))
-        least, best = min(wholes, key=lambda whole: whole[0])
-        useless = least > np.log(USELESS * rows.y.var(axis=0) + LEAST_NOISE).mean()
-        agreeing = sum(value < least + _SAME for value, _ in wholes)
-        if least < noise or (agreeing >= _AGREEING and not useless):
+        if runs is corrected and number == 1:  # it would repeat the first
+            continue
+        if runs is corrected or number % 2 == 0:
+            corrected.append(solved(CorrectedRun(fit, data, rows)))
+            fit = corrected[-1].model
+            misleads = data.closed_loop or is_unstable(min(corrected, key=FreeRun.misfit))
+            runs = corrected if misleads else free
+        if runs is free:
+            free.append(solved(FreeRun(fit, data, rows)))
+        best, misfits = min(runs, key=FreeRun.misfit), np.array([run.misfit() for run in runs])
+        agreed = np.sum(misfits < misfits.min() + _SAME) >= _AGREEING
+        if is_white(best) or (agreed and not explains_little(best)):
             return best
-        if useless and (short := _if_unstable(min((each[0] for each in ladders), key=loss))):
-            return descended(short.fit, data, _in_pieces(data, rows, rows.index, _PIECES[0]))
-    if least > 2 * np.log(_ASTRAY):
+    if misfits.min() > 2 * np.log(_ASTRAY):
         raise ValueError(
-            "the free run goes far from the log under all parameters tried: check the equations, "
+            "the equations go far from the log under all parameters tried: check them, "
             "their signs and units, and the guesses"
         )
     return best
-
-
-def _if_unstable(run: FreeRun) -> FreeRun | None:
-    """The run, if it fits as well as a one-step model would, and its equations are unstable."""
-    simulator = run.fit.dynamics.simulator(run.fit.weights)
-    local = simulator.linearise(states_of(run), acting_inputs(run.rows))
-    fits = loss(run) < np.log(_PIECES[0] * run.fit.variance).mean()
-    return run if fits and analysis.slowest_pole(local) > 1 else None

@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 import gp_agents
 import gp_envs
 from gp_agents import identify_ode
+from gp_agents.identification.dataset import Dataset
 
 TRUE = {"a": 0.1, "b": 0.12, "k": 0.08}
 
@@ -23,13 +24,12 @@ def with_a_weak_pump(x, u):
     return tanks(x, u * (1.15 - 0.06 * u), **TRUE)
 
 
-def logged(rates, x0, dt, span, seed, rows=500):
+def logged(rates, x0, dt, span, seed, rows=500, noise=0.012):
     rng = np.random.default_rng(seed)
     u, x = np.repeat(rng.uniform(*span, rows // 20), 20), [np.array(x0, float)]
     for held in u[:-1]:
         x.append(odeint(lambda x, t, held=held: rates(x, held), x[-1], [0, dt])[-1])
-    y = np.array(x)[:, 0]
-    return u, y + 0.01 * y.std() * rng.standard_normal(rows)
+    return u, np.array(x)[:, 0] + noise * rng.standard_normal(rows)
 
 
 def rmse(model, u, y):
@@ -49,7 +49,7 @@ def test_right_equations_give_their_parameters_from_far_off_and_no_gp():
 
     true = {"k": 80, "c": 2, "gain": 0.06, "hardening": 4e7, "offset": -0.01, "mass": 2}
     guesses = {"k": 10, "c": 15, "gain": 0.3, "hardening": 5e6, "offset": 0, "mass": 2}
-    u, y = logged(lambda x, u: spring(x, u, **true), [5e-4, 2e-3], 0.05, (-1, 1), seed=1)
+    u, y = logged(lambda x, u: spring(x, u, **true), [5e-4, 2e-3], 0.05, (-1, 1), 1, noise=5e-6)
     model = identify_ode(
         spring, u, y, dt=0.05, x0=[0, 0], parameters=guesses, fixed=["mass"], bounds={"c": (0, 20)}
     )
@@ -87,7 +87,7 @@ def test_intervals_match_least_squares_and_show_what_the_log_cannot_tell():
 
 def test_a_gp_mends_wrong_equations_and_the_band_holds(mended):
     u, y = logged(with_a_weak_pump, [2, 3], 4, (1.2, 3.8), seed=3)
-    assert "GP" in mended.method and rmse(mended, u, y) < 0.03 * y.std()
+    assert "GP" in mended.method and rmse(mended, u, y) < 1.15 * 0.012
     mean, deviation = mended.free_run(u, y[:50])
     assert 0.9 <= np.mean(np.abs(mean - y)[50:] < 1.96 * deviation[50:]) < 1
 
@@ -123,28 +123,76 @@ def test_saving_is_refused_and_writes_nothing(mended, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.filterwarnings("error")
+def test_runs_of_a_gusty_upright_pendulum_under_pd_give_its_parameters_and_description():
+    def pendulum(x, u, gravity, friction, motor):
+        return x[1], gravity * math.sin(x[0]) - friction * x[1] + motor * u
+
+    def run(rng):
+        x, u, y = np.zeros(2), [], [0.0]
+        for wanted in np.repeat(rng.uniform(-0.6, 0.6, 6), 50):
+            y.append(x[0] + 0.002 * rng.standard_normal())
+            u.append(15 * (wanted - y[-1]) - 50 * (y[-1] - y[-2]))
+            torque = u[-1] + 0.5 * rng.standard_normal()
+            x = odeint(lambda x, t, held: pendulum(x, held, *true), x, [0, 0.05], (torque,))[-1]
+        return np.array(u), np.array(y[1:])
+
+    true, rng = [9.8, 0.5, 2.0], np.random.default_rng(20)
+    u, y = zip(run(rng), run(rng), strict=True)
+    guesses = {"gravity": 3, "friction": 2, "motor": 0.5}
+    model = identify_ode(pendulum, u, y, dt=0.05, x0=[0, 0], parameters=guesses)
+    value, low, high, _ = (column for _, column in model.parameters.items())
+    assert "GP" not in model.method and np.all((low < true) & (true < high))
+    assert np.allclose(value[["gravity", "motor"]], [9.8, 2.0], rtol=0.03)
+    poles = np.exp(0.05 * np.roots([1, 0.5, -9.8]))
+    assert np.allclose(np.sort(model.to_control(y=0).poles()), np.sort(poles), rtol=0.01)
+    assert "unstable" in str(model.summary())
+    fresh_u, fresh_y = run(rng)
+    mean, deviation = model.predict(fresh_u, fresh_y)
+    assert 0.9 < np.mean(np.abs(mean - fresh_y)[10:] < 1.96 * deviation[10:]) < 0.995
+
+
+def test_a_slow_load_is_found_and_spares_the_parameters():
+    rng, pole = np.random.default_rng(6), math.exp(-0.1)
+    u = np.repeat(rng.uniform(-1, 1, 30), 20)
+    load = lfilter([0.02], [1, -0.995], rng.standard_normal(600))
+    y = lfilter([0, 6 * (1 - pole)], [1, -pole], u + load) + 0.02 * rng.standard_normal(600)
+    model = identify_ode(lambda x, u, a, b: b * u - a * x, u, y, dt=1, parameters={"a": 1, "b": 1})
+    assert model.lasting_loads and "GP" not in model.method
+    assert np.allclose(model.parameters["value"], [0.1, 0.6], rtol=0.04)
+
+
+def test_a_step_test_gets_no_invented_rest():
+    u = np.repeat([0.0, 1.0], [5, 95])
+    y = lfilter([0, 0.2], [1, -0.9], u)
+    assert len(Dataset(u, y).y) > len(y)
+    data = Dataset(u, y, invents_rest=False)
+    assert len(data.y) == len(y) and not data.notes
+
+
+@pytest.mark.filterwarnings("error")
 def test_an_unstable_plant_behind_an_output_function_and_a_delay():
     rng, x, u, y = np.random.default_rng(4), 0.0, [0.0], []
     for wanted in np.repeat(rng.uniform(-1, 1, 15), 20):
         y.append(math.exp(x / 2) + 1e-3 * rng.standard_normal())
         u.append(0.8 * (wanted - 2 * math.log(y[-1])))
         x = math.exp(0.1) * x + 0.4 * math.expm1(0.1) / 0.1 * u[-2]
-    with pytest.warns(UserWarning, match="unstable"):
-        model = identify_ode(
-            lambda x, u, a, b: a * x + b * u,
-            *(u[1:], y),
-            dt=1,
-            x0=0,
-            output=lambda x: np.exp(x / 2),
-            parameters={"a": 0.5, "b": 0.1},
-            delay=1,
-        )
+    model = identify_ode(
+        lambda x, u, a, b: a * x + b * u,
+        *(u[1:], y),
+        dt=1,
+        x0=0,
+        output=lambda x: np.exp(x / 2),
+        parameters={"a": 0.5, "b": 0.1},
+        delay=1,
+        gp=False,
+    )
     assert np.allclose(model.parameters["value"], [0.1, 0.4], rtol=0.02)
 
 
 def test_inputs_that_move_together_will_do_but_pure_feedback_is_refused():
     def fit(u, y):
-        rates = lambda x, u, **p: p["b"] * np.mean(u) - p["a"] * x  # noqa: E731
+        rates = lambda x, u, a, b: b * np.mean(u) - a * x  # noqa: E731
         return identify_ode(rates, u, y, dt=1, parameters={"a": 0.5, "b": 0.1}, gp=False)
 
     rng = np.random.default_rng(5)

@@ -19,9 +19,10 @@ from gp_agents.identification.model import Model
 from gp_agents.identification.noise import BAND, COVERAGE, estimate_noise
 from gp_agents.identification.rows import spread_out
 from gp_agents.identification.search import challenge
+from gp_agents.identification.search.folds import Folds
 from gp_agents.identification.search.selection import Selection
 from gp_agents.identification.search.state_space_models import in_fixed_coordinates, with_reading
-from gp_agents.identification.search.trials import Folds, Trial
+from gp_agents.identification.search.trials import Trial
 from gp_envs.checks import Array
 
 MOST_MEMBERS = 6
@@ -34,7 +35,7 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
     """It has `most` members at most."""
     trials, far = selection.kept()[:most], selection.far
     errors = np.mean([selection.verdict(trial, far).errors for trial in trials], axis=0)
-    size = np.sqrt(np.mean(errors**2, axis=0))
+    size = selection.folds.sizes(errors).mean(axis=0)
     # Every trial's best fold comes first, then every trial's second best.
     ranked = [[(trial, run) for run in sorted(trial.runs, key=_misfit_of_all)] for trial in trials]
     fits = list(chain.from_iterable(zip(*ranked, strict=True)))[: most if far else 1]

@@ -16,13 +16,14 @@ from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.dataset import Dataset
 from gp_agents.identification.fitting import FreeRun, bounded
 from gp_agents.identification.search import challenge
-from gp_agents.identification.search.trials import Folds, Trial
+from gp_agents.identification.search.folds import Folds
+from gp_agents.identification.search.trials import Trial
 from gp_envs.checks import Array
 
 # Prices, in the logarithm of a squared error: for a linear weight of each output, and for a curve.
 _WEIGHT_PRICE, _CURVE_PRICE = 0.02, 0.05
 # A long memory lets a model learn of a block from its neighbours. Slow loads have this price, and
-# so has each doubling of a time constant beyond a block, up to a number of them.
+# so has each doubling of a time constant beyond a span of the log, up to a number of them.
 _MEMORY_PRICE, _MOST_DOUBLINGS = 0.15, 5
 _SLOTS_A_CURVE = 12  # basis points of a lagged GP that are as free as one curve
 _RUN_AWAY = 3.0  # times the log's range, and the linear models' reach, on other inputs
@@ -30,7 +31,7 @@ _RUN_AWAY_PRICE = 20.0  # more than any fit can make up for
 # The share of the variance that a free run may leave. Under feedback the inputs betray whatever
 # disturbed the plant, so a wrong model can run closer than the right one unless nearly nothing did.
 _LEFT_IN_OPEN_LOOP, _LEFT_UNDER_FEEDBACK = 0.5, 0.01
-_UNSTABLE = 3.0  # a pole that grows by this many factors of e in a block has no free run
+_UNSTABLE = 3.0  # a pole that grows by this many factors of e in a span has no free run
 # Two scores cannot be told apart within this many standard errors, and at most this much.
 _DOUBT, _WIDEST_TIE = 2.0, 0.7
 
@@ -80,7 +81,7 @@ class Selection:
             held_out = self.folds.gathered(errors)
             return Verdict(self.loss(held_out) + price, held_out, net_of_loads)
 
-        paces = self.folds.length * abs(np.log(max(trial.pole, np.finfo(float).tiny)))
+        paces = self.folds.span * abs(np.log(max(trial.pole, np.finfo(float).tiny)))
         price = _price(trial) - _MEMORY_PRICE * np.log2(np.clip(paces, 2.0**-_MOST_DOUBLINGS, 1))
         self._verdicts[trial, False] = verdict(trial.one_step_errors(), price)
         price += _RUN_AWAY_PRICE * any(map(self.runs_away, trial.free_runs))
@@ -111,7 +112,7 @@ class Selection:
     @property
     def unstable(self) -> bool:
         """Whether feedback held a plant that, by the best one-step model, has no free run."""
-        growing = self.ranked(False)[0].pole > np.exp(_UNSTABLE / self.folds.length)
+        growing = self.ranked(False)[0].pole > np.exp(_UNSTABLE / self.folds.span)
         return bool(growing and self._data.closed_loop)
 
     def left(self, trial: Trial) -> float:

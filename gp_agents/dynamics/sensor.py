@@ -11,6 +11,7 @@ from gp_envs.jit import inner
 # then the levels beyond which the sensor reads no further.
 SENSOR = record_type("process", "noise", "drift", "floor", "ceiling")
 LEAST_NOISE = 1e-10  # in half-ranges squared: keeps the fit of a noise-free log well posed
+_PASSING = 25.0  # samples of a load's drift that are as much noise in the process
 ROUNDING = 1e-9  # of a half-range: what a change of units may move a reading by
 
 
@@ -20,6 +21,13 @@ def sensors_with(process: Array, noise: Array | float = 0.0, drift: Array | floa
     sensors["process"], sensors["noise"], sensors["drift"] = process, noise, drift
     sensors["floor"], sensors["ceiling"] = -np.inf, np.inf
     return sensors
+
+
+def without_drift(sensors: Records) -> Records:
+    """For a free run, in which a passing disturbance must not stay: it counts as noise."""
+    changed = sensors.copy()
+    changed["process"], changed["drift"] = sensors["process"] + _PASSING * sensors["drift"], 0.0
+    return changed
 
 
 def in_units(sensors: Records, scale: Array) -> Records:

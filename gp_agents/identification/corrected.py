@@ -106,6 +106,7 @@ class CorrectedRun(FreeRun):
     def freed(self) -> FreeRun:
         """The plant's model with no observer."""
         free = FreeRun(self.model, self.data, self.rows, self.used, self.model_starts)
+        free.weigh_errors()
         free.settle()
         return free
 

@@ -22,7 +22,9 @@ from gp_envs.checks import Array
 
 ITERATIONS = 12  # in each round; later ones gain less than noise
 LONGEST_RUN = 25_000  # rows handled at once, which bounds memory; a longer free run is cut
-_MOST_MEMORY = 0.95  # cap on the correlation of successive errors that inflates their variance
+# Smooth errors seem more alike than they are. They count as this many at least, unless that would
+# make each less than this many samples long.
+_FEWEST_ERRORS, _LONGEST_IN_A_SHORT_LOG = 25, 20
 _RUN_AWAY = 4.0  # half-ranges; a run that blows up is no worse than one that is useless
 _ROUNDING = 1e-14  # the damping, for each weight, that makes up for rounding error
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 1e3  # from Gauss-Newton to a nudge
@@ -198,8 +200,9 @@ class FreeRun:
         """They are correlated, so they get the variance that as many independent ones would."""
         errors = bounded(self.errors()[self.used])
         power = np.mean(errors**2, axis=0) + sensor.LEAST_NOISE
-        memory = np.clip(np.mean(errors[1:] * errors[:-1], axis=0) / power, 0, _MOST_MEMORY)
-        self.variance = power * (1 + memory) / (1 - memory)
+        memory = np.clip(np.mean(errors[1:] * errors[:-1], axis=0) / power, 0, 1 - _ROUNDING)
+        longest = max(len(self.rows) / _FEWEST_ERRORS, _LONGEST_IN_A_SHORT_LOG)
+        self.variance = power * np.minimum((1 + memory) / (1 - memory), longest)
 
     def _cost(self, weights: Array, starts: Array) -> float:
         dynamics = self.fit.dynamics
@@ -266,7 +269,6 @@ class FreeRun:
     @np.errstate(all="ignore")
     def settle(self) -> None:
         """Move the first states to where they suit these weights, if that lowers the cost."""
-        self.weigh_errors()
         with suppress(np.linalg.LinAlgError):
             starts, weights = self.starts.copy(), self.fit.weights
             starts[:, self._loose] += self._normal_equations().reduced(0.0)[1][:, :, -1]

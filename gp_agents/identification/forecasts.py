@@ -6,6 +6,7 @@ import numpy as np
 
 from gp_agents.arrays import Records
 from gp_agents.dynamics.interface import Dynamics
+from gp_agents.dynamics.sensor import without_drift
 from gp_agents.estimation.filter import Filter
 from gp_agents.identification.fitting import LONGEST_RUN
 from gp_agents.identification.rows import Rows, regressors_of
@@ -13,8 +14,7 @@ from gp_agents.scale import scaled, unscaled
 from gp_envs.checks import Array
 
 Forecast = tuple[Array, Array]  # means and variances, with a row a sample
-_PASSING = 25.0  # samples of a load's drift that a free run takes for noise in the process
-_LASTING = 1000.0  # the same, by which a lasting load is doubted at the start
+_LASTING = 1000.0  # samples of its drift, by which a lasting load is doubted at the start
 _STRAY = 3.0  # median distances from the median member: none is believed further out
 
 
@@ -27,7 +27,7 @@ class Member(Protocol):
     sensors: Records
     u_scale: Array
     y_scale: Array
-    lasting_loads: bool
+    start_sensors: Records
 
 
 def _filter(model: Member, cov: Array | None, sensors: Records) -> Filter:
@@ -44,10 +44,7 @@ def free_run(model: Member, u: Array, y_start: Array, with_variance: bool) -> Fo
     )
     if known == len(y):
         return y_start, variance
-    sensors = model.sensors.copy()
-    if not model.lasting_loads:  # then a disturbance must not stay for the whole run
-        sensors["process"] = sensors["process"] + _PASSING * sensors["drift"]
-        sensors["drift"] = 0.0
+    sensors = without_drift(model.sensors) if model.start_sensors is None else model.start_sensors
     kalman = _filter(model, None, sensors)
     x = regressors_of(scaled(u, model.u_scale), y, np.arange(known, len(y)), model.dynamics.lags)
     inputs = model.dynamics.lags.split(x, model.dynamics.n_y)[1][:, 0].copy()

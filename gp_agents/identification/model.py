@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gp_agents.arrays import shaped
+from gp_agents.arrays import Records, shaped
 from gp_agents.dynamics.sensor import in_units
 from gp_agents.estimation.loop_filter import LoopFilter
 from gp_agents.estimation.mixture import FittedBelief, Mixture
@@ -37,7 +37,7 @@ class Model(Posterior, Storable):
         rivals: Other models that the log cannot tell from this one. `simulate` and `predict`
             average over all, each by its `share`.
         miss: The deviation of free runs on held-back rows, for each output, if there were any.
-        lasting_loads: Whether slow loads were found, which a free run then keeps as it finds them.
+        start_sensors: The noise under which a free run finds its state. It keeps a load that drifts.
         notes: What was done to the log, or found in it, that its owner should know.
     """
 
@@ -48,13 +48,16 @@ class Model(Posterior, Storable):
     rivals: tuple["Model", ...] = ()
     share: float = 1.0
     miss: Array | None = None
-    lasting_loads: bool = False
+    start_sensors: Records = None
     notes: tuple[str, ...] = ()
 
     saved_settings = (*Posterior.__annotations__, *__annotations__)  # every field
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        start = self.start_sensors
+        if start is not None and (start.dtype, start.shape) != (self.sensors.dtype, (self.n_y,)):
+            raise ValueError("start_sensors must have a sensor for each output")
         self.dt = self.dt and positive("dt", self.dt)
         self.share, self.notes = positive("share", self.share), tuple(map(str, self.notes))
         self.miss = None if self.miss is None else shaped("miss", self.miss, self.n_y)

@@ -68,7 +68,6 @@ class LaggedSearch:
         for used in self._selection.folds.used:
             own = lagged_models.fit_one_step(fit.dynamics, rows, used, fit.variance)
             runs.append(FreeRun(own, self._data, rows, used))
-            runs[-1].settle()
         return self._selection.add(Trial(runs, "one-step"))
 
     def _solved(self, runs: Iterable[FreeRun]) -> Trial:

@@ -9,6 +9,8 @@ from itertools import chain
 
 import numpy as np
 
+from gp_agents.arrays import Records
+from gp_agents.dynamics.sensor import without_drift
 from gp_agents.dynamics.state_space import StateSpaceGP
 from gp_agents.identification import lagged_models
 from gp_agents.identification.assembly import assembled
@@ -21,13 +23,14 @@ from gp_agents.identification.rows import spread_out
 from gp_agents.identification.search import challenge
 from gp_agents.identification.search.folds import Folds
 from gp_agents.identification.search.selection import Selection
-from gp_agents.identification.search.state_space_models import in_fixed_coordinates, with_reading
-from gp_agents.identification.search.trials import Trial
+from gp_agents.identification.search.state_space_models import in_fixed_coordinates
+from gp_agents.identification.search.trials import Trial, as_in_use
 from gp_envs.checks import Array
 
 MOST_MEMBERS = 6
 _WORK, _MOST_ROWS = 4e10, 200_000  # multiplications and rows, which bound the time
 _ROUNDS = 2
+_WORSE = 2.0  # times the error of a fold's fit, at which the fit to all rows has gone wrong
 _MOSTLY = 0.9  # two runs that are within the held-out error in this share of rows are one model's
 
 
@@ -43,9 +46,11 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
     members: list[Model] = []
     answers: list[Array] = []
     for number, (trial, run) in enumerate(fits):
-        whole = _refitted(trial, run, _WORK / 2 ** (number + 1))
-        if far and selection.runs_away(whole):
-            whole = _ready(run)
+        whole, part = as_in_use(_refitted(trial, run, _WORK / 2 ** (number + 1))), as_in_use(run)
+        if far and (
+            selection.runs_away(whole) or _misfit_of_all(whole) > _WORSE * _misfit_of_all(part)
+        ):
+            whole = part
         answer = challenge.response(
             whole, selection.other_inputs[: 2 * len(selection.other_inputs) // 3]
         )
@@ -60,8 +65,10 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
         else:
             answers.append(answer)
             members.append(_model(trial, whole))
-    miss, lasting = _miss(selection.folds, trials), selection.verdict(trials[0], True).net_of_loads
-    first, *rivals = (replace(member, miss=miss, lasting_loads=lasting) for member in members)
+    miss, loads = _miss(selection.folds, trials), selection.verdict(trials[0], True).net_of_loads
+    for member in members:
+        member.miss, member.start_sensors = miss, _start_sensors(member.sensors, size, far, loads)
+    first, *rivals = members
     return replace(first, rivals=tuple(rivals))
 
 
@@ -77,20 +84,22 @@ def _miss(folds: Folds, trials: list[Trial]) -> Array:
     return np.sqrt(variance + np.mean(folds.means(errors) ** 2, axis=0))
 
 
+def _start_sensors(sensors: Records, size: Array, far: bool, loads: bool) -> Records:
+    """The noise under which a free run finds its first state, and any load that it then keeps."""
+    if loads:
+        return sensors.copy()
+    sensors = without_drift(sensors)
+    # A model that was chosen for its free run need not be right in finer detail than it errs there.
+    sensors["noise"] = np.maximum(sensors["noise"], far * size**2)
+    return sensors
+
+
 def _misfit_of_all(run: FreeRun) -> float:
     return float(np.nan_to_num(np.abs(run.errors()).mean(), nan=np.inf))
 
 
-def _ready(run: FreeRun) -> FreeRun:
-    """The plant's own model, able to guess its state."""
-    fit = run.model
-    if isinstance(fit.dynamics, StateSpaceGP):
-        fit = with_reading(fit, run.rows, run.model_states())
-    return FreeRun(fit, run.data, run.rows)
-
-
 def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:
-    data, fit = run.data, _ready(run).fit
+    data, fit = run.data, as_in_use(run).fit
     rows = data.rows(run.rows.lags)
     if trial.criterion == "one-step":
         return FreeRun(
@@ -102,9 +111,10 @@ def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:
         whole: FreeRun = CorrectedRun(fit, data, rows, None, starts, run)
     else:
         whole = FreeRun(fit, data, rows, None, starts)
+    whole.weigh_errors()
     whole.settle()
     whole.solve(_ROUNDS, int(np.clip(work / whole.work / _ROUNDS, 1, ITERATIONS)))
-    return _ready(whole)
+    return whole
 
 
 def _model(trial: Trial, run: FreeRun) -> Model:

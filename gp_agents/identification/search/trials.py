@@ -8,14 +8,32 @@ import numpy as np
 
 from gp_agents.dynamics import analysis
 from gp_agents.dynamics.state_space import StateSpaceGP
-from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.fitting import FreeRun, bounded
 from gp_agents.identification.lagged_models import one_step_errors
 from gp_agents.identification.rows import thinned
+from gp_agents.identification.search.state_space_models import with_reading
 from gp_envs.checks import Array
 
 Criterion = Literal["one-step", "free-run", "prediction"]
+_GIVEN_ROWS = 30
 _POINTS = 15  # at which the poles are found
+
+
+def as_in_use(run: FreeRun) -> FreeRun:
+    """The plant's model running free, from the state that the first few rows of a stretch give.
+
+    A first state that is fitted to a whole run can balance a model on a knife's edge.
+    """
+    fit, rows = run.model, run.rows
+    if isinstance(fit.dynamics, StateSpaceGP):
+        fit = with_reading(fit, rows, run.model_states())
+    early = np.zeros(len(rows), bool)
+    for stretch in run.stretches:
+        early[stretch][: min(_GIVEN_ROWS, (stretch.stop - stretch.start) // 4 + 1)] = True
+    free = FreeRun(fit, run.data, rows, early)
+    free.variance = run.variance
+    free.settle()
+    return free
 
 
 @dataclass(eq=False)
@@ -31,7 +49,7 @@ class Trial:
 
     @cached_property
     def free_runs(self) -> list[FreeRun]:
-        return [run.freed() if isinstance(run, CorrectedRun) else run for run in self.runs]
+        return [as_in_use(run) for run in self.runs]
 
     @cached_property
     def forecast_errors(self) -> list[Array]:

@@ -22,9 +22,9 @@ from gp_envs.checks import Array
 
 ITERATIONS = 12  # in each round; later ones gain less than noise
 LONGEST_RUN = 25_000  # rows handled at once, which bounds memory; a longer free run is cut
-# Smooth errors seem more alike than they are. They count as this many at least, unless that would
-# make each less than this many samples long.
-_FEWEST_ERRORS, _LONGEST_IN_A_SHORT_LOG = 25, 20
+# Smooth errors seem more alike than they are. None counts as lasting longer than this times the root
+# of the number of rows.
+_LONGEST_ERROR = 1.25
 _RUN_AWAY = 4.0  # half-ranges; a run that blows up is no worse than one that is useless
 _ROUNDING = 1e-14  # the damping, for each weight, that makes up for rounding error
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 1e3  # from Gauss-Newton to a nudge
@@ -201,7 +201,7 @@ class FreeRun:
         errors = bounded(self.errors()[self.used])
         power = np.mean(errors**2, axis=0) + sensor.LEAST_NOISE
         memory = np.clip(np.mean(errors[1:] * errors[:-1], axis=0) / power, 0, 1 - _ROUNDING)
-        longest = max(len(self.rows) / _FEWEST_ERRORS, _LONGEST_IN_A_SHORT_LOG)
+        longest = _LONGEST_ERROR * len(self.rows) ** 0.5
         self.variance = power * np.minimum((1 + memory) / (1 - memory), longest)
 
     def _cost(self, weights: Array, starts: Array) -> float:

@@ -225,9 +225,18 @@ class FreeRun:
             ):
                 break
         if equations:
-            with suppress(np.linalg.LinAlgError):
-                curvature = equations.reduced(0.0)[0][:, :-1]
-                self.fit = self.fit._replace(cov=solve(curvature, np.eye(len(curvature))))
+            self._take_cov(equations)
+
+    def _take_cov(self, equations: _NormalEquations) -> None:
+        with suppress(np.linalg.LinAlgError):
+            curvature = equations.reduced(0.0)[0][:, :-1]
+            self.fit = self.fit._replace(cov=solve(curvature, np.eye(len(curvature))))
+
+    @np.errstate(all="ignore")
+    def update_cov(self) -> None:
+        """`solve` leaves that of a step ago, which is far off where some weights are redundant."""
+        if (equations := self._normal_equations()).finite:
+            self._take_cov(equations)
 
     def _step(self, equations: _NormalEquations, least: float) -> float:
         """Take the least damped step that lowers the cost, if any does, and return the cost."""

@@ -30,6 +30,7 @@ from gp_envs.checks import Array
 MOST_MEMBERS = 6
 _WORK, _MOST_ROWS = 4e10, 200_000  # multiplications and rows, which bound the time
 _ROUNDS = 2
+_MEDIAN_SQUARE = 0.455  # of a standard normal variable
 _WORSE = 2.0  # times the error of a fold's fit, at which the fit to all rows has gone wrong
 _MOSTLY = 0.9  # two runs that are within the held-out error in this share of rows are one model's
 
@@ -50,7 +51,8 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
         if far and (
             selection.runs_away(whole) or _misfit_of_all(whole) > _WORSE * _misfit_of_all(part)
         ):
-            whole = part
+            run.update_cov()
+            whole = as_in_use(run)
         answer = challenge.response(
             whole, selection.other_inputs[: 2 * len(selection.other_inputs) // 3]
         )
@@ -78,10 +80,8 @@ def _miss(folds: Folds, trials: list[Trial]) -> Array:
     What lasts for a whole block counts twice: the fit took up as much again as an offset.
     """
     errors = np.mean([folds.gathered(trial.forecast_errors) for trial in trials], axis=0)
-    variance = np.maximum(
-        np.quantile(errors**2, COVERAGE, axis=0) / BAND**2, np.mean(errors**2, axis=0)
-    )
-    return np.sqrt(variance + np.mean(folds.means(errors) ** 2, axis=0))
+    lasting = np.median(folds.means(errors) ** 2, axis=0) / _MEDIAN_SQUARE
+    return np.sqrt(np.quantile(errors**2, COVERAGE, axis=0) / BAND**2 + lasting)
 
 
 def _start_sensors(sensors: Records, size: Array, far: bool, loads: bool) -> Records:
@@ -114,6 +114,7 @@ def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:
     whole.weigh_errors()
     whole.settle()
     whole.solve(_ROUNDS, int(np.clip(work / whole.work / _ROUNDS, 1, ITERATIONS)))
+    whole.update_cov()
     return whole
 
 

@@ -11,14 +11,14 @@ from gp_agents.identification.dataset import MAX_REGRESSORS, SELECTION_ROWS, Dat
 from gp_agents.identification.delays import Scan
 from gp_agents.identification.rows import Rows, spread_out
 from gp_envs.checks import Array
-from gp_envs.spec import MAX_DELAY
+from gp_envs.spec import MAX_DELAY, MAX_LAGS
 
 LEAST_RESIDUAL = 100 * LEAST_NOISE  # a one-step variance; well above what a filter adds for safety
 _ROWS_KEPT = 0.85  # more lags are not worth losing more of the rows than this leaves
 _ROWS_PER_REGRESSOR = 8  # with fewer, the criterion is not to be trusted
-_MORE_HISTORY = (0, 1, 2, 4, 8)
+_MORE_HISTORY = (0, 1, 2, 4, 8)  # rows, beyond the least
 _SHORT_DELAY = 8  # one that may be lags in disguise, so that none is tried too
-_NEAR_DELAYS = (-6, -4, -3, -2, -1, 1, 2)
+_NEAR_DELAYS = (-6, -4, -3, -2, -1, 1, 2)  # the scan errs late more often than early
 _MOST_SMOOTHINGS = 3  # more would lose the differences between lags to rounding
 # Orders, as (y_lags, u_lags).
 _ARX_ORDERS = tuple(product(range(1, 9), range(9)))
@@ -73,9 +73,8 @@ def lags_to_try(data: Dataset, scan: Scan, given: GivenLags) -> list[Lags]:
     smallest, (y_lags, u_lags, delay) = given.least(data), given
     least = smallest._replace(delay=max(scan.delays)).history
     fewest_rows = _ROWS_KEPT * len(data.usable(least))
-    reach = max(
-        least + more for more in _MORE_HISTORY if len(data.usable(least + more)) >= fewest_rows
-    )
+    reaches = least + np.array([*_MORE_HISTORY, scan.spread + 1])
+    reach = int(max(each for each in reaches if len(data.usable(each)) >= fewest_rows))
     index = spread_out(data.usable(reach), SELECTION_ROWS)
     widest = data.width(Lags(2, 0, 0)) if data.few_moves else MAX_REGRESSORS
     widest = min(widest, len(index) // _ROWS_PER_REGRESSOR)
@@ -99,6 +98,8 @@ def lags_to_try(data: Dataset, scan: Scan, given: GivenLags) -> list[Lags]:
     linear = _best_lags(data, index, allowed(_ARX_ORDERS, [none, *earlier]))
     simple = allowed(_SIMPLE_ORDERS, sorted({linear.delays(data.n_u), scan.delays}))
     simple += allowed(_SIMPLE_ORDERS, [none]) if max(scan.delays) <= _SHORT_DELAY else []
+    if 0 < scan.spread < MAX_LAGS:  # input lags then hold the later outputs' dead times
+        simple += allowed([(1, scan.spread), (2, scan.spread + 1)], [scan.delays])
     if data.few_moves:  # so few can hardly tell a lag from a delay
         simple += allowed(_SIMPLE_ORDERS, map(shifted, _NEAR_DELAYS))
     return [*(lags for lags in dict.fromkeys(simple) if lags != linear), linear]

@@ -26,10 +26,14 @@ _CHANCE = 2.0  # the best of n useless delays gains about this times log(n), in 
 
 
 class Scan(NamedTuple):
-    """Each input's delay, and the pole of the smoothing that suited the log best."""
+    """Each input's delay, and the pole of the smoothing that suited the log best.
+
+    `spread` is the most by which an input reaches one output later than another.
+    """
 
     delays: tuple[int, ...]
     pole: float
+    spread: int = 0
 
 
 class _Found(NamedTuple):
@@ -93,4 +97,5 @@ def scan(data: Dataset, delay: int | None) -> Scan:
     # An input is as early as its effect on any output.
     by_input = np.array([one.delays for one in best]).T
     delays = tuple(int(tried[min(each[each >= 0], default=0)]) for each in by_input)
-    return Scan(delays, float(np.median([one.pole for one in best])))
+    spread = max(int(np.ptp(each[each >= 0])) if each.max() >= 0 else 0 for each in by_input)
+    return Scan(delays, float(np.median([one.pole for one in best])), spread)

@@ -25,6 +25,7 @@ LONGEST_RUN = 25_000  # rows handled at once, which bounds memory; a longer free
 # Smooth errors seem more alike than they are. None counts as lasting longer than this times the root
 # of the number of rows.
 _LONGEST_ERROR = 1.25
+_WORK_A_STRETCH = 5e5  # what the Python around one costs, in multiplications
 _RUN_AWAY = 4.0  # half-ranges; a run that blows up is no worse than one that is useless
 _ROUNDING = 1e-14  # the damping, for each weight, that makes up for rounding error
 _LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-14, 1e-8, 1e3  # from Gauss-Newton to a nudge
@@ -184,6 +185,7 @@ class FreeRun:
         start, inputs = self.starts[number].copy(), self.inputs[self.stretches[number]]
         size = len(self.fit.weights) + len(start)
         self.work += len(inputs) * size * (len(start) * (len(start) + 4) + self.data.n_y * size / 8)
+        self.work += _WORK_A_STRETCH
         return self.simulator.by_weights(start, inputs)
 
     def solve(self, rounds: int, iterations: int) -> Fit:

@@ -15,7 +15,7 @@ from gp_envs.checks import Array
 
 Forecast = tuple[Array, Array]  # means and variances, with a row a sample
 _LASTING = 1000.0  # samples of its drift, by which a lasting load is doubted at the start
-_STRAY = 3.0  # median distances from the median member: none is believed further out
+_STRAY = 3.0  # usual distances from the median member: none is believed further out
 
 
 class Member(Protocol):
@@ -82,13 +82,17 @@ def one_step(model: Member, u: Array, y: Array) -> Forecast:
     return mean, variance
 
 
-def averaged(forecasts: list[Forecast], shares: list[float]) -> Forecast:
-    """The mixture's mean and variance. One member that strays cannot take it along."""
+def averaged(forecasts: list[Forecast], shares: list[float], usual_error: Array) -> Forecast:
+    """The mixture's mean and variance. One member that strays cannot take it along.
+
+    Where the members are split evenly, the first decides which of them strays.
+    """
     if len(forecasts) == 1:
         return forecasts[0]
     means, variances = map(np.array, zip(*forecasts, strict=True))
-    middle = np.median(means, axis=0)
-    reach = _STRAY * np.median(np.abs(means - middle), axis=0)
+    votes = means if len(means) % 2 else np.concatenate([means, means[:1]])
+    middle = np.median(votes, axis=0)
+    reach = _STRAY * np.maximum(np.median(np.abs(votes - middle), axis=0), usual_error)
     means = np.clip(means, middle - reach, middle + reach)
     mean = np.average(means, axis=0, weights=shares)
     return mean, np.median(variances, axis=0) + np.average((means - mean) ** 2, 0, shares)

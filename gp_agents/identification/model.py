@@ -107,8 +107,8 @@ class Model(Posterior, Storable):
         out = np.pad(given, ((0, len(inputs) - len(given)), (0, 0)), constant_values=np.nan)
         self._checked(inputs, out)
         runs = [forecasts.free_run(member, inputs, given, with_variance) for member in members]
-        mean, variance = forecasts.averaged(runs, [member.share for member in members])
         miss = self.noise_std if self.miss is None else self.miss * self.y_scale[1]
+        mean, variance = forecasts.averaged(runs, [member.share for member in members], miss)
         # `miss` includes the usual doubt, so it is a floor.
         least = np.minimum(self.noise_std, miss)
         found = (
@@ -122,7 +122,9 @@ class Model(Posterior, Storable):
         """Mean and deviation of each row of y given the rows before it; NaN if they are too few."""
         log, members = self._checked(u, y), self.members
         each = [forecasts.one_step(member, *log) for member in members]
-        mean, variance = forecasts.averaged(each, [member.share for member in members])
+        mean, variance = forecasts.averaged(
+            each, [member.share for member in members], self.noise_std
+        )
         shape = len(mean) if self.n_y == 1 and np.asarray(y, dtype=object).ndim < 2 else mean.shape
         return mean.reshape(shape), np.sqrt(variance).reshape(shape)
 

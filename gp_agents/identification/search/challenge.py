@@ -15,13 +15,13 @@ _LARGER = 1.3
 _HOLDS = 12  # of the inputs, each for an equal share of the rows
 
 
-def other_inputs(inputs: Array) -> Array:
-    """The log's inputs backwards, then some of them held for long, then forwards and larger."""
+def other_inputs(inputs: Array) -> tuple[Array, Array]:
+    """The log's inputs backwards, with some of them then held for long; and the log's, larger."""
     some, middle = inputs[:_ROWS], inputs.mean(axis=0)
     held = np.repeat(
         np.random.default_rng(0).permutation(some)[:_HOLDS], len(some) // _HOLDS, axis=0
     )
-    return np.vstack([some[::-1], held, middle + _LARGER * (some - middle)])
+    return np.vstack([some[::-1], held]), middle + _LARGER * (some - middle)
 
 
 def response(run: FreeRun, inputs: Array) -> Array:

@@ -32,6 +32,10 @@ _WORK, _MOST_ROWS = 4e10, 200_000  # multiplications and rows, which bound the t
 _ROUNDS = 2
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 _WORSE = 2.0  # times the error of a fold's fit, at which the fit to all rows has gone wrong
+_LOADS_NOTE = (
+    "a trend or slow loads that no input explains were left out of the model; a free run keeps the "
+    "load that it starts with"
+)
 _MOSTLY = 0.9  # two runs that are within the held-out error in this share of rows are one model's
 
 
@@ -47,29 +51,25 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
     members: list[Model] = []
     answers: list[Array] = []
     for number, (trial, run) in enumerate(fits):
-        whole, part = as_in_use(_refitted(trial, run, _WORK / 2 ** (number + 1))), as_in_use(run)
-        if far and (
-            selection.runs_away(whole) or _misfit_of_all(whole) > _WORSE * _misfit_of_all(part)
-        ):
-            run.update_cov()
-            whole = as_in_use(run)
-        answer = challenge.response(
-            whole, selection.other_inputs[: 2 * len(selection.other_inputs) // 3]
-        )
-        delays = whole.rows.lags.delays(data.n_u)
+        whole = _final_fit(trial, run, selection, _WORK / 2 ** (number + 1))
+        answer = challenge.response(whole, selection.usual_inputs)
         alike = [
-            np.all(np.quantile(np.abs(answer - other), _MOSTLY, axis=0) <= size)
-            and (member.delays == delays or not data.few_moves)
-            for other, member in zip(answers, members, strict=True)
+            np.all(np.quantile(abs(answer - other), _MOSTLY, axis=0) <= size) for other in answers
         ]
+        if data.few_moves:  # the doubt about a dead time must show
+            delays = whole.rows.lags.delays(data.n_u)
+            alike = [same and m.delays == delays for same, m in zip(alike, members, strict=True)]
         if any(alike):
             members[alike.index(True)].share += 1
         else:
             answers.append(answer)
             members.append(_model(trial, whole))
-    miss, loads = _miss(selection.folds, trials), selection.verdict(trials[0], True).net_of_loads
+
+    miss = _miss(selection.folds, trials)
+    loads = selection.verdict(trials[0], True).net_of_loads and not selection.unstable
     for member in members:
         member.miss, member.start_sensors = miss, _start_sensors(member.sensors, size, far, loads)
+        member.notes += (_LOADS_NOTE,) * loads
     first, *rivals = members
     return replace(first, rivals=tuple(rivals))
 
@@ -96,6 +96,18 @@ def _start_sensors(sensors: Records, size: Array, far: bool, loads: bool) -> Rec
 
 def _misfit_of_all(run: FreeRun) -> float:
     return float(np.nan_to_num(np.abs(run.errors()).mean(), nan=np.inf))
+
+
+def _final_fit(trial: Trial, run: FreeRun, selection: Selection, work: float) -> FreeRun:
+    """To the whole log, unless that does worse there than the fit that was judged."""
+    whole = as_in_use(_refitted(trial, run, work))
+    if selection.far:
+        judged = FreeRun(as_in_use(run).fit, run.data, whole.rows)
+        if selection.runs_away(whole) or _misfit_of_all(whole) > _WORSE * _misfit_of_all(judged):
+            if trial.criterion != "one-step":
+                run.update_cov()
+            return as_in_use(run)
+    return whole
 
 
 def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:

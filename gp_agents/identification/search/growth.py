@@ -34,10 +34,14 @@ class Growth:
         source: A linear fit of high order, of that kind.
         rows: The same rows as its own, with the lags that the new models are to have.
         work: How many multiplications the search may spend.
+        any_delay: Whether it may shorten the dead times.
     """
 
-    def __init__(self, selection: Selection, source: Trial, rows: Rows, work: float) -> None:
+    def __init__(
+        self, selection: Selection, source: Trial, rows: Rows, work: float, any_delay: bool
+    ) -> None:
         self._selection, self._source, self._rows, self._work = selection, source, rows, work
+        self._any_delay = any_delay
         self._far = source.criterion == "free-run" or selection.far
         self._trials: list[Trial] = []
         self._waiting: list[Trial] = []
@@ -107,7 +111,10 @@ class Growth:
             parent, best = self._ranked(self._waiting)[0], self._ranked(self._curved())[0]
             self._waiting.remove(parent)
             if parent.dynamics.order < MAX_ORDER:
-                self._grow_from(parent, partial(models.with_a_state, seed=len(self._trials)))
+                self._grow_from(
+                    parent,
+                    partial(models.with_a_state, seed=len(self._trials), sooner=self._any_delay),
+                )
             self._add_curve(parent)
             idle = idle + 1 if self._ranked(self._curved())[0] is best else 0
 

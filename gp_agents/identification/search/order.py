@@ -18,7 +18,7 @@ from gp_envs.checks import Array
 
 _SEARCH_VALUES = 8000  # rows times outputs on which models are compared, unless the plant is slow
 _MEMORIES = 40  # of the outputs, which those rows must span
-_WORK_A_VALUE, _MOST_WORK = 1.5e7, 6e10  # multiplications in the growth of state-space models
+_WORK_A_VALUE, _MOST_WORK = 2e7, 5e10  # multiplications in the growth of state-space models
 _READ_LAGS = 3  # of each signal, from which a state-space model's state is guessed
 _LEAST_ROWS = 100  # for hidden states
 
@@ -56,12 +56,10 @@ def searched(
         return selection
     lagged.try_curved()
     sources = [] if selection.unstable else [lagged.free[choices[-1]]]
-    sources += (
-        [lagged.corrected[choices[-1]]]
-        if observers and (selection.wants_observer or not selection.far)
-        else []
-    )
+    if observers and (selection.wants_observer or not selection.far):
+        sources.append(lagged.corrected[choices[-1]])
     work = min(_WORK_A_VALUE * len(index) * data.n_y, _MOST_WORK)
     for source in sources if hidden_states else ():
-        Growth(selection, source, data.rows(read_lags, index), work / len(sources)).grow()
+        rows = data.rows(read_lags, index)
+        Growth(selection, source, rows, work / len(sources), given.delay is None).grow()
     return selection

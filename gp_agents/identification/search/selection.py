@@ -66,7 +66,8 @@ class Selection:
     def __init__(self, data: Dataset, index: Any, tick: Callable[[], Any]) -> None:
         self._data, self._tick, self.folds = data, tick, Folds(data, len(index))
         self.trials: list[Trial] = []
-        self.other_inputs = challenge.other_inputs(data.u[index - 1])
+        self.usual_inputs, larger = challenge.other_inputs(data.u[index - 1])
+        self._other_inputs = np.vstack([self.usual_inputs, larger])
         y = data.y[index] - data.y[index].mean(axis=0)
         self._unexplained = self.loss(self.folds.gathered([y] * len(self.folds.used)))
         self._verdicts: dict[tuple[Trial, bool], Verdict] = {}
@@ -97,11 +98,11 @@ class Selection:
     def set_reach(self) -> None:
         """Later trials may go only so much further on other inputs than the best one so far."""
         runs = self.ranked(True)[0].free_runs
-        reaches = [np.abs(challenge.response(run, self.other_inputs)).max() for run in runs]
+        reaches = [np.abs(challenge.response(run, self._other_inputs)).max() for run in runs]
         self._reach = _RUN_AWAY * max(np.median(reaches), 1.0)
 
     def runs_away(self, run: FreeRun) -> bool:
-        return bool(np.abs(challenge.response(run, self.other_inputs)).max() > self._reach)
+        return bool(np.abs(challenge.response(run, self._other_inputs)).max() > self._reach)
 
     def verdict(self, trial: Trial, far: bool) -> Verdict:
         return self._verdicts[trial, far]

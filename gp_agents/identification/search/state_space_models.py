@@ -236,11 +236,11 @@ def _with_less_delay(run: FreeRun, states: Array, i: int) -> Start:
     )
 
 
-def with_a_state(run: FreeRun, seed: int) -> Starts:
-    """A lag of each of several speeds, or a sample of each input's dead time."""
+def with_a_state(run: FreeRun, seed: int, sooner: bool) -> Starts:
+    """A lag of each of several speeds, or, if they may act `sooner`, a sample of each input's delay."""
     model, states = run.model.dynamics, run.model_states()
     poles = np.exp(-1 / np.geomspace(1, _SLOWEST_SHARE * len(states), _POLES))
     drives = np.random.default_rng(seed).standard_normal((_POLES, model.order + model.n_u))
     lags = [partial(_with_lag, run, states, *each) for each in zip(poles, drives, strict=True)]
     delayed = np.flatnonzero(model.lags.delays(model.n_u)).tolist()
-    return lags + [partial(_with_less_delay, run, states, i) for i in delayed]
+    return lags + [partial(_with_less_delay, run, states, i) for i in delayed if sooner]

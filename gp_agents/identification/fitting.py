@@ -22,8 +22,8 @@ from gp_envs.checks import Array
 
 ITERATIONS = 12  # in each round; later ones gain less than noise
 LONGEST_RUN = 25_000  # rows handled at once, which bounds memory; a longer free run is cut
-# Smooth errors seem more alike than they are. None counts as lasting longer than this times the root
-# of the number of rows.
+# Smooth errors seem more alike than they are. None counts as lasting longer than this times the
+# root of the number of rows.
 _LONGEST_ERROR = 1.25
 _WORK_A_STRETCH = 5e5  # what the Python around one costs, in multiplications
 _RUN_AWAY = 4.0  # half-ranges; a run that blows up is no worse than one that is useless

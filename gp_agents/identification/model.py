@@ -37,7 +37,7 @@ class Model(Posterior, Storable):
         rivals: Other models that the log cannot tell from this one. `simulate` and `predict`
             average over all, each by its `share`.
         miss: The deviation of free runs on held-back rows, for each output, if there were any.
-        start_sensors: The noise under which a free run finds its state. It keeps a load that drifts.
+        start_sensors: The noise under which a free run finds its state, and any drifting load.
         notes: What was done to the log, or found in it, that its owner should know.
     """
 

@@ -86,14 +86,19 @@ class Growth:
         return self._selection.ranked(self._far, trials or self._trials)
 
     def _roots(self) -> list[Trial]:
-        """Linear models of the best order, and of those next to it."""
+        """Linear models of a few orders."""
         source = self._source.runs[0]
         for start in models.reductions(source, self._rows)[:MAX_ORDER]:
             self._finish([self._run(start(), run) for run in self._source.runs])
             best = self._trials.index(self._ranked()[0])
             if best < len(self._trials) - _PATIENCE or self._work < 0:
                 break
-        return self._trials and self._ranked(self._trials[max(best - 1, 0) : best + 3])[:3]
+        if not self._trials:
+            return []
+        # Curves may want more states than a linear model can use, or fewer than it seems to need.
+        simplest = min(map(self._trials.index, self._selection.tied(self._far, self._trials)))
+        orders = dict.fromkeys([simplest, simplest + 1, max(best, simplest + 2)])
+        return [self._trials[order] for order in orders if order < len(self._trials)]
 
     def _blind_starts(self, run: FreeRun) -> models.Starts:
         poles = np.exp(-1 / np.array(_BLIND_PACES))

@@ -140,7 +140,7 @@ class Selection:
         )
         return float(2 * (first - second).mean(axis=1).std(ddof=1) / np.sqrt(len(first)))
 
-    def _tied(self, far: bool, trials: list[Trial]) -> list[Trial]:
+    def tied(self, far: bool, trials: list[Trial]) -> list[Trial]:
         ranked = self.ranked(far, trials)
         best = self.verdict(ranked[0], far)
 
@@ -154,6 +154,6 @@ class Selection:
     def kept(self) -> list[Trial]:
         """The winner, then those that cannot be told from it."""
         far = self.far
-        tied = self._tied(far, self.trials)
+        tied = self.tied(far, self.trials)
         # Loads blur a free run, so among the models that it cannot tell apart, one step decides.
-        return self._tied(False, tied) if far and self.verdict(tied[0], far).net_of_loads else tied
+        return self.tied(False, tied) if far and self.verdict(tied[0], far).net_of_loads else tied

@@ -21,7 +21,7 @@ from gp_agents.identification.fitting import Fit, FreeRun
 from gp_agents.identification.rows import Rows, thinned
 from gp_envs.checks import Array
 
-_FIRST_AMPLITUDES = np.array([1.0, 0.3, 0.01])  # of a curve's slope, smooth part and rough part
+_FIRST_AMPLITUDES = np.array([1.0, 0.3, 0.01, 0.001])  # of a curve's slope, cubic, waves, and noise
 _UNKNOWN_STATE = 1.0  # the variance of a hidden state that nothing has been read for
 _NEGLIGIBLE = 1e-9  # of the greatest variance: a direction that the log never moves in
 _LEAST_PACE = 1e-4
@@ -237,7 +237,7 @@ def _with_less_delay(run: FreeRun, states: Array, i: int) -> Start:
 
 
 def with_a_state(run: FreeRun, seed: int, sooner: bool) -> Starts:
-    """A lag of each of several speeds, or, if they may act `sooner`, a sample of each input's delay."""
+    """A lag of each of several speeds, or a sample of the delay of inputs that may act `sooner`."""
     model, states = run.model.dynamics, run.model_states()
     poles = np.exp(-1 / np.geomspace(1, _SLOWEST_SHARE * len(states), _POLES))
     drives = np.random.default_rng(seed).standard_normal((_POLES, model.order + model.n_u))

@@ -17,7 +17,7 @@ from gp_agents.dynamics.unknowns import SPREAD
 from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.dataset import Dataset
 from gp_agents.identification.fitting import ITERATIONS, Fit, FreeRun
-from gp_agents.identification.grey_box.states import linearised, with_loose_states
+from gp_agents.identification.grey_box.states import linearised, rescaled, with_loose_states
 from gp_agents.identification.model import ANCHORS
 from gp_agents.identification.rows import Rows, thinned
 from gp_envs.checks import Array
@@ -131,7 +131,7 @@ def best_run(guess: Fit, data: Dataset, rows: Rows) -> FreeRun:
             continue
         if runs is corrected or number % 2 == 0:
             corrected.append(solved(CorrectedRun(fit, data, rows)))
-            fit = corrected[-1].model
+            fit = rescaled(corrected[-1])
             misleads = data.closed_loop or is_unstable(min(corrected, key=FreeRun.misfit))
             runs = corrected if misleads else free
         if runs is free:

@@ -15,7 +15,7 @@ from gp_agents.gp.families import squared_exponential, usual_length
 from gp_agents.gp.sparse import SparseGP
 from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.fitting import Fit, FreeRun, bounded
-from gp_agents.identification.grey_box.search import descended, is_white, solved
+from gp_agents.identification.grey_box.search import descended, solved
 from gp_agents.identification.grey_box.states import linearised, points_of
 from gp_agents.identification.noise import BAND, COVERAGE
 from gp_agents.identification.search.trials import Folds
@@ -27,6 +27,7 @@ _LENGTH = 0.7  # of the usual: what equations miss is seldom rough
 _MEMORY = 50  # samples over which a push on a state is followed, to find its effect
 # A faint GP is nearly linear, and so finds no use for itself. So a bold one is tried too.
 _BOLDNESS = 30.0**2
+_WHITE = 0.07  # of successive errors' correlation: about the share that a smooth term could explain
 # In the logarithm of a squared error. A GP that gains less is not worth the parameters' meaning,
 # and loads are told a block's level by its neighbours.
 _GP_PRICE, _LOAD_PRICE = 0.1, 0.15
@@ -68,6 +69,15 @@ def _openings(run: FreeRun) -> Array:
     return np.concatenate([np.arange(n) < min(_OPENING, _OPENING_SHARE * n) for n in lengths])
 
 
+def _is_white(run: FreeRun) -> bool:
+    """Whether it is a free run that leaves only a sensor's noise: errors that have no memory, and
+    are as small as a one-step model's."""
+    if isinstance(run, CorrectedRun) or run.misfit() >= np.log(run.fit.variance).mean():
+        return False
+    errors = run.errors()
+    return bool(np.all(np.mean(errors[1:] * errors[:-1], axis=0) < _WHITE * run.power()))
+
+
 def _miss(runs: list[FreeRun], folds: Folds) -> Array:
     """A deviation whose 95% band holds the errors of these free runs where they were held back."""
     free = [run.freed() if isinstance(run, CorrectedRun) else run for run in runs]
@@ -91,11 +101,11 @@ def judged(plain: FreeRun, may_add: bool) -> tuple[Choice, Array]:
 
     def choices_from(run: FreeRun) -> list[Choice]:
         refits = [descended(run.model, run, used=rows, rounds=1) for rows in used]
-        tries_gp = may_add and not is_white(run)
+        tries_gp = may_add and not _is_white(run)
         return [Choice(run, run, refits), *(_curved(run, used) if tries_gp else [])]
 
     choices = choices_from(plain)
-    if free and not is_white(min(choices, key=score).run):
+    if free and not _is_white(min(choices, key=score).run):
         observed = CorrectedRun(plain.fit, plain.data, plain.rows, starts=plain.starts)
         choices += choices_from(solved(observed))
     best = min(choices, key=score)

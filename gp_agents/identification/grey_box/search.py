@@ -27,7 +27,6 @@ _MOST_DESCENTS, _AGREEING, _SAME = 10, 3, 0.03  # the last is in the logarithm o
 _USELESS = 0.5  # a free run that leaves this share of the variance has explained nothing
 _CLUMSY = 2.0  # nor has a predictor whose squared error is this many times that of least squares
 _RUNAWAY = 3.0  # factors of e: a free run cannot follow a plant in which an upset grows by more
-_WHITE = 0.07  # of successive errors' correlation: about the share that a smooth term could explain
 _GLIMPSE = 200  # rows of a free run that show the sizes of things
 _ASTRAY = 3.0  # half-ranges: a run that errs by more has run away
 _DECADES = 10.0 ** np.arange(-15, 16)
@@ -103,15 +102,6 @@ def is_unstable(run: FreeRun) -> bool:
     return bool(np.max(growth - np.minimum.accumulate(growth)) > _RUNAWAY)
 
 
-def is_white(run: FreeRun) -> bool:
-    """Whether it is a free run that leaves only a sensor's noise: errors that have no memory, and
-    are as small as a one-step model's."""
-    if isinstance(run, CorrectedRun) or run.misfit() >= np.log(run.fit.variance).mean():
-        return False
-    errors = run.errors()
-    return bool(np.all(np.mean(errors[1:] * errors[:-1], axis=0) < _WHITE * run.power()))
-
-
 def explains_little(run: FreeRun) -> bool:
     corrected = isinstance(run, CorrectedRun)
     most = _CLUMSY * run.fit.variance if corrected else _USELESS * run.rows.y.var(axis=0)
@@ -138,7 +128,7 @@ def best_run(guess: Fit, data: Dataset, rows: Rows) -> FreeRun:
             free.append(solved(FreeRun(fit, data, rows)))
         best, misfits = min(runs, key=FreeRun.misfit), np.array([run.misfit() for run in runs])
         agreed = np.sum(misfits < misfits.min() + _SAME) >= _AGREEING
-        if is_white(best) or (agreed and not explains_little(best)):
+        if agreed and not explains_little(best):
             return best
     if misfits.min() > 2 * np.log(_ASTRAY):
         raise ValueError(

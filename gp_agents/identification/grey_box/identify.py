@@ -130,6 +130,7 @@ def _fitted(
     kind = CorrectedRun if observed else FreeRun
     choice, miss = residual.judged(search.solved(kind(states.rescaled(found), data, some)), gp)
     run = search.descended(choice.run.model, choice.run, rows if len(rows) > len(some) else None)
+    run.update_cov()
     fit, table = states.for_filtering(run), parameter_table(run, choice.plain, names, guesses)
 
     if unknown := list(table.index[table["status"] == "undetermined"]):
@@ -139,12 +140,14 @@ def _fitted(
             "the equations explain little of the log: check them, the guesses and delay"
         )
     corrected = isinstance(run, CorrectedRun)
+    loads = corrected and not observed
     form = "equations with a GP" if fit.dynamics.gp.slots else "equations"
+    form += ", net of slow loads" * loads
     method = f"grey box: {form}, fitted on {'prediction' if corrected else 'free-run'} error"
     model = assembled(data, rows, fit, _sensors(fit, data, some), method)
     own = {name: getattr(model, name) for name in Model.saved_settings}
     own["miss"] = None if observed and search.is_unstable(choice.run) else miss
-    own["lasting_loads"] = corrected and not observed
+    own["start_sensors"] = model.sensors.copy() if loads else None
     first_state = unscaled(run.model_starts[0], fit.dynamics.x_scale)
     return GreyBox(**own, parameters=table, x0=first_state)
 

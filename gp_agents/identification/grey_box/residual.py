@@ -18,7 +18,7 @@ from gp_agents.identification.fitting import Fit, FreeRun, bounded
 from gp_agents.identification.grey_box.search import descended, solved
 from gp_agents.identification.grey_box.states import linearised, points_of
 from gp_agents.identification.noise import BAND, COVERAGE
-from gp_agents.identification.search.trials import Folds
+from gp_agents.identification.search.folds import Folds
 from gp_envs.checks import Array
 
 _OPENING, _OPENING_SHARE = 30, 0.25  # a stretch's first rows set its state, so all folds fit them

@@ -158,7 +158,7 @@ def test_a_slow_load_is_found_and_spares_the_parameters():
     load = lfilter([0.02], [1, -0.995], rng.standard_normal(600))
     y = lfilter([0, 6 * (1 - pole)], [1, -pole], u + load) + 0.02 * rng.standard_normal(600)
     model = identify_ode(lambda x, u, a, b: b * u - a * x, u, y, dt=1, parameters={"a": 1, "b": 1})
-    assert model.lasting_loads and "GP" not in model.method
+    assert "slow loads" in model.method and "GP" not in model.method
     assert np.allclose(model.parameters["value"], [0.1, 0.6], rtol=0.04)
 
 

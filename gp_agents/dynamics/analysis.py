@@ -28,6 +28,7 @@ def steady_gains(local: Linearisation, drive: Array) -> Array:
     return local.y_by_state @ np.linalg.solve(identity - local.by_state, drive)
 
 
+@np.errstate(all="ignore")
 def kalman_gains(a: Array, c: Array, process: Array, noise: Array) -> Array:
     """The steady ones that correct a state by its readings. A ValueError if there are none."""
     cov = solve_discrete_are(a.T, c.T, process, noise)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from gp_agents.dynamics.analysis import kalman_gains
+from gp_agents.dynamics.analysis import kalman_gains, slowest_pole
 from gp_agents.dynamics.predictor import Predictor
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.identification.dataset import Dataset
@@ -39,6 +39,7 @@ class CorrectedRun(FreeRun):
         like: "CorrectedRun | None" = None,
     ) -> None:  # fmt: skip
         self.data, self.rows, n_y = data, rows, data.n_y
+        self._leak: float = like._leak if like else 1 / (_LOAD_MEMORY * len(rows))
         if like:
             n_x = like.model.dynamics.n_x
             observers = [np.insert(like.observer, [n_x] * (fit.dynamics.n_x - n_x), 0.0, axis=0)]
@@ -56,9 +57,24 @@ class CorrectedRun(FreeRun):
         self.continue_from(fit)
         return self.misfit()
 
-    @property
-    def _leak(self) -> float:
-        return 1 / (_LOAD_MEMORY * len(self.rows))
+    def solve(self, rounds: int, iterations: int) -> Fit:
+        """Where there is no load, its gain can turn the observer unstable, which then fits noise.
+
+        Such a run is solved again with loads that last one sample. That leaves the trend.
+        """
+        super().solve(rounds, iterations)
+        if rounds > 1 and self._leak < 1 and self._observer_pole() > 1:
+            self._leak, self.starts[:, -self.data.n_y :] = 1.0, 0.0
+            self.continue_from(self._predicting(self.model, self.observer))
+            super().solve(rounds, iterations)
+        return self.model
+
+    @np.errstate(all="ignore")
+    def _observer_pole(self) -> float:
+        states = np.pad(self.model_states(), ((0, 0), (0, self.data.n_y)))
+        some = thinned(len(states), _POINTS)
+        local = self.simulator.linearise(states[some], self.inputs[some])
+        return slowest_pole(local._replace(by_state=np.nan_to_num(local.by_state)))
 
     def _kalman_observers(self, fit: Fit) -> list[Array]:
         """One that corrects nothing, and those for the model's typical linearisation."""

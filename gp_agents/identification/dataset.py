@@ -85,6 +85,12 @@ class Dataset:
         if not trusted:
             u, y, self.notes = screened(u, y, self.u_names, self.y_names)
         usable = len(rows_with_history(u, y, 1))
+        if usable < MIN_ROWS <= len(y) // 2 and (empty := np.isnan(y).mean(axis=0)).max() >= 0.5:
+            name = column_name("output", self.y_names, int(empty.argmax()))
+            raise ValueError(
+                f"too few rows: {name} is missing in {empty.max():.0%} of them. If it is read less "
+                "often than the inputs, keep only the rows in which it is read"
+            )
         if usable < MIN_ROWS:
             raise ValueError(f"too few rows: {usable} follow a complete row, and {MIN_ROWS} must")
         u_scale, y_scale = _scale_of(u), _scale_of(y)

@@ -18,7 +18,8 @@ from gp_agents.identification.rows import Rows, spread_out, thinned
 from gp_envs.checks import Array
 from gp_envs.spec import MAX_DELAY
 
-_ORDERS = 3
+_ORDERS, _PASSES = 3, 4
+_LEEWAY = 10  # samples by which a first scan may fall short
 _SMOOTHED_ROWS, _REGRESSED_ROWS = 25_000, 2000  # bound the memory, and the time
 _LONGEST_SHARE = 0.4  # of a run: a longer delay leaves too little of it to fit
 _PACE_STEP, _SLOWEST_SHARE = 3.0, 0.25  # between the time constants tried; of a run
@@ -52,11 +53,11 @@ def _squares(fixed: Array, choices: Array, target: Array) -> tuple[Array, float]
 
 
 def _best_delays(past: Array, inputs: list[Array], target: Array, pole: float) -> _Found:
-    """One input at a time, twice over, since each is judged given the others."""
+    """One input at a time, several times over, since each is judged given the others."""
     count, reach = inputs[0].shape
     delays, price = np.full(len(inputs), -1), np.log(count) / count
     search_price = _CHANCE * np.log(reach) / count * (np.arange(reach) > 0)
-    for i in list(range(len(inputs))) * min(len(inputs), 2):
+    for i in list(range(len(inputs))) * (_PASSES if len(inputs) > 1 else 1):
         others = [inputs[j][:, d] for j, d in enumerate(delays) if j != i and d >= 0]
         each, none = _squares(np.column_stack([past, *others]), inputs[i], target)
         criteria = np.append(np.log(each) + price + search_price, np.log(none))
@@ -72,13 +73,25 @@ def _held_before(u: Array) -> Array:
 
 def scan(data: Dataset, delay: int | None) -> Scan:
     """With a given `delay`, only the smoothing is sought."""
-    index = spread_out(data.usable(_ORDERS), _SMOOTHED_ROWS // data.n_u, stretches=2)
+    first = _scan(data, delay, _ORDERS, MAX_DELAY)
+    # The inputs before a run are not known, which blurs a long delay. So it is sought again without
+    # the rows that they act on.
+    history = max(first.delays) + first.spread + _LEEWAY
+    if delay is None and max(first.delays) > _LEEWAY and len(data.usable(history)) > history:
+        return _scan(data, None, history + 1, min(history, MAX_DELAY))
+    return first
+
+
+def _scan(data: Dataset, delay: int | None, history: int, most: int) -> Scan:
+    index = spread_out(data.usable(history), _SMOOTHED_ROWS // data.n_u, stretches=2)
     if not len(index):
         return Scan((delay or 0,) * data.n_u, 0.0)
     rows = Rows.of(data.u, data.y, Lags(_ORDERS, 0, 0), index)
     longest = max(stretch.stop - stretch.start for stretch in rows.stretches())
     tried = (
-        np.arange(min(int(_LONGEST_SHARE * longest), MAX_DELAY) + 1) if delay is None else [delay]
+        np.arange(min(int(_LONGEST_SHARE * longest) + history, most) + 1)
+        if delay is None
+        else [delay]
     )
     acting = np.maximum(index[:, None] - 1 - tried, 0)
     past = np.column_stack([np.ones(len(rows)), rows.x[:, : _ORDERS * data.n_y]])

@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gp_agents.dynamics import analysis
 from gp_agents.dynamics.sensor import LEAST_NOISE
 from gp_agents.dynamics.unknowns import SPREAD
 from gp_agents.identification.corrected import CorrectedRun
 from gp_agents.identification.dataset import Dataset
 from gp_agents.identification.fitting import ITERATIONS, Fit, FreeRun
 from gp_agents.identification.grey_box.states import linearised, rescaled, with_loose_states
-from gp_agents.identification.model import ANCHORS
-from gp_agents.identification.rows import Rows, thinned
+from gp_agents.identification.rows import Rows
 from gp_envs.checks import Array
 
 _ROUNDS = 3  # the errors' variance falls a long way from that of a guess
@@ -59,39 +57,20 @@ def with_sizes(fit: Fit, data: Dataset, rows: Rows) -> Fit:
     return fit._replace(dynamics=replace(dynamics, unknowns=unknowns))
 
 
-class _LoadlessRun(CorrectedRun):
-    """Its loads last for one sample, which leaves the trend."""
-
-    _leak = 1.0
-
-
 def descended(
     fit: Fit, like: FreeRun, rows: Rows | None = None, used: Any = None, rounds: int = _ROUNDS
 ) -> FreeRun:
     """The same kind of run as `like`, from its observer and, on its rows, from its first states."""
     starts, rows = like.model_starts if rows is None else None, rows or like.rows
     if isinstance(like, CorrectedRun):
-        return solved(type(like)(fit, like.data, rows, used, starts, like), rounds)
+        return solved(CorrectedRun(fit, like.data, rows, used, starts, like), rounds)
     return solved(FreeRun(fit, like.data, rows, used, starts), rounds)
 
 
 @np.errstate(all="ignore")
 def solved(run: FreeRun, rounds: int = _ROUNDS) -> FreeRun:
-    """Where there is no load, its gain can turn the observer unstable, and the growing mode then
-    fits noise. So such a run is solved again without loads."""
     run.solve(rounds, ITERATIONS)
-    if isinstance(run, CorrectedRun) and _slowest_pole(run) > 1:
-        run = _LoadlessRun(run.model, run.data, run.rows, run.used, run.model_starts, run)
-        run.solve(rounds, ITERATIONS)
     return run
-
-
-def _slowest_pole(run: CorrectedRun) -> float:
-    """The observer's, at its median over the rows."""
-    states = np.pad(run.model_states(), ((0, 0), (0, run.data.n_y)))
-    some = thinned(len(states), ANCHORS)
-    local = run.simulator.linearise(states[some], run.inputs[some])
-    return analysis.slowest_pole(local._replace(by_state=np.nan_to_num(local.by_state)))
 
 
 def is_unstable(run: FreeRun) -> bool:

@@ -6,6 +6,7 @@ and those that do not are rivals.
 
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
     for number, (trial, run) in enumerate(fits):
         whole = _final_fit(trial, run, selection, _WORK / 2 ** (number + 1))
         answer = challenge.response(whole, selection.usual_inputs)
-        alike = [
+        alike: list[Any] = [
             np.all(np.quantile(abs(answer - other), _MOSTLY, axis=0) <= size) for other in answers
         ]
         if data.few_moves:  # the doubt about a dead time must show

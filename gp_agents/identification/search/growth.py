@@ -24,7 +24,7 @@ _ROUNDS, _ITERATIONS = 3, 15  # of the winner
 _PATIENCE = 2  # orders, or models grown, in a row that bring nothing better
 _LEAST_GAIN = 0.1  # in the logarithm of a squared error
 _BLIND = 0.5  # a model that leaves this share of the variance is no place to start from
-_BLIND_ORDER, _BLIND_PACES = 3, (1.5, 3, 6, 12, 24)
+_BLIND_ORDER, _BLIND_PACES = 3, np.geomspace(0.4, 25, 14)
 
 
 class Growth:
@@ -101,10 +101,10 @@ class Growth:
         return [self._trials[order] for order in orders if order < len(self._trials)]
 
     def _blind_starts(self, run: FreeRun) -> models.Starts:
-        poles = np.exp(-1 / np.array(_BLIND_PACES))
-        return [
-            partial(models.rectified_chain, run, self._rows, pole, _BLIND_ORDER) for pole in poles
-        ]
+        poles, rows = np.exp(-1 / _BLIND_PACES), self._rows
+        if self._any_delay:  # a delay that linear models found is then only chance
+            rows = run.data.rows(rows.lags._replace(delay=0, stagger=()), rows.index)
+        return [partial(models.rectified_chain, run, rows, pole, _BLIND_ORDER) for pole in poles]
 
     def grow(self) -> None:
         for root in self._roots():

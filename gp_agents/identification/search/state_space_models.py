@@ -191,9 +191,15 @@ def rectified_chain(run: FreeRun, rows: Rows, pole: float, order: int) -> Start:
     hidden = np.hstack(chain[::-1])
     seen = np.hstack([hidden, _acting(rows, run.data.n_y)])
     base = _linear_start(run, rows, rows.x[:, : run.data.n_y], hidden)
-    return _with_curve(
-        base, 1.0 * (np.arange(seen.shape[1]) < run.data.n_u), seen, _FIRST_SHAPES[0]
-    )
+    slowest = 1.0 * (np.arange(seen.shape[1]) < run.data.n_u)
+    start = _with_curve(base, slowest, seen, _FIRST_SHAPES[0])
+    # With no effect yet, a first step would wreck the chain for the sake of its linear part.
+    parts, n_y = start.fit.dynamics.parts(start.fit.weights), run.data.n_y
+    z = parts.projections[0, 0] + seen @ parts.projections[0, 1:]
+    found = _regress(np.interp(z, KNOTS, SHAPES @ parts.shapes[0]), rows.y)
+    parts.linear[:n_y] = 0.0
+    parts.linear[:n_y, 0], parts.effects[0, :n_y] = found.T
+    return start
 
 
 def _with_state(run: FreeRun, rows: Rows, parts: Parts, row: Array, states: Array) -> Start:

@@ -2,10 +2,12 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.signal import lfilter
 
 import gp_agents as ga
 from gp_envs import Steps, TrackingEnv
@@ -19,6 +21,9 @@ def main(folder: Path) -> None:
     u = np.random.default_rng(0).uniform(-1, 1, 40)
     model = ga.identify(u, np.append(0, np.sin(2 * u[:-1])), y_lags=1, u_lags=0, delay=0)
     model.save(folder / "model.npz")
+    long = np.random.default_rng(1).uniform(-1, 1, 200)
+    hidden = ga.identify(long, lfilter([0.3], [1, -0.7], np.tanh(lfilter([0, 1], [1, -0.5], long))))
+    rivals = replace(hidden, rivals=(model,))
     tiny = {"policy_kwargs": {"net_arch": [4]}}
     agents = {
         "bd-rgp": ga.BDRGP(env, basis_size=4, seed=0),
@@ -28,6 +33,7 @@ def main(folder: Path) -> None:
         "gp-imc": ga.GPIMC(env, model=model),
         "gp-mpc": ga.GPMPC(env, model=model, horizon=3, adapt=False),
         "gp-mpc-from-cold": ga.GPMPC(env, horizon=3, y_limits=(-2, 2), rate_limit=0.5),
+        "gp-mpc-rivals": ga.GPMPC(env, model=rivals, horizon=3, adapt=False),
         "pid": ga.PID(env, gains=(1, 0.3, 0, 1)),
         "td3": ga.TD3(env, settings=tiny, seed=0),
     }

@@ -56,9 +56,8 @@ def solve(precision: Array, right: Array) -> Array:
     """Solve with the diagonal raised a little, against rounding."""
     raised = precision.copy()
     diagonal(raised)[:] *= 1 + _ROUNDING * len(raised)
-    return cho_solve(
-        cho_factor(raised, overwrite_a=True, check_finite=False), right, check_finite=False
-    )
+    factor = cho_factor(raised, overwrite_a=True, check_finite=False)
+    return cho_solve(factor, right, check_finite=False)
 
 
 class _NormalEquations(NamedTuple):
@@ -83,13 +82,10 @@ class _NormalEquations(NamedTuple):
 
         Also each first state's step, as an affine map of the weights'.
         """
-        steps = np.linalg.solve(
-            self.starts * (1 + damping * np.eye(self.starts.shape[1])), self.coupling
-        )
-        width = self.weights.shape[1]
-        system = self.weights - self.coupling.reshape(-1, width)[:, :-1].T @ steps.reshape(
-            -1, width
-        )
+        damped = self.starts * (1 + damping * np.eye(self.starts.shape[1]))
+        steps, width = np.linalg.solve(damped, self.coupling), self.weights.shape[1]
+        by_weights = self.coupling.reshape(-1, width)[:, :-1]
+        system = self.weights - by_weights.T @ steps.reshape(-1, width)
         diagonal(system[:, :-1])[:] += damping * self.weights.diagonal()
         return system, steps
 
@@ -222,9 +218,8 @@ class FreeRun:
             equations, before = fresh, least
             least = self._step(equations, least)
             enough = max(_LEAST_GAIN, _LEAST_SHARE * least)
-            if least == before or (
-                before - least < enough and equations.promise() < _PROMISE * enough
-            ):
+            converged = before - least < enough and equations.promise() < _PROMISE * enough
+            if converged or least == before:
                 break
         if equations:
             self._take_cov(equations)

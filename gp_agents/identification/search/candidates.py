@@ -103,10 +103,9 @@ class LaggedSearch:
         best, *rest = selection.ranked(selection.far, learnt)
         # Sensor noise harms a one-step fit most if it has few lags, so that one gets a second try.
         simplest = sorted(rest, key=lambda trial: trial.dynamics.n_x)[:1]
-        kinds = [FreeRun] * (not selection.unstable)
-        kinds += [CorrectedRun] * (
-            self._observers and (selection.wants_observer or not selection.far)
-        )
+        kinds = [] if selection.unstable else [FreeRun]
+        if self._observers and selection.wants_observer:
+            kinds.append(CorrectedRun)
         for trial, kind in product([best, *simplest], kinds):
             self._solved(kind(run.fit, data, run.rows, run.used) for run in trial.runs)
         if selection.unstable:

@@ -2,11 +2,12 @@
 
 The best model not yet grown gets each kind of new part. Where the part should go is a search with
 many local optima, so several starts race in one fold: all take a step, and the better third go on.
-The other folds then take the start that won. Each fold grows from its own fits alone, so that it
-never learns the rows that it holds out.
+The other folds then take the start that won. Each fold grows from its own fits alone, so that its
+weights never learn the rows that it holds out.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -115,11 +116,7 @@ class Growth:
         while self._waiting and idle < _PATIENCE and self._work > 0:
             parent, best = self._ranked(self._waiting)[0], self._ranked(self._curved())[0]
             self._waiting.remove(parent)
-            if parent.dynamics.order < MAX_ORDER:
-                self._grow_from(
-                    parent,
-                    partial(models.with_a_state, seed=len(self._trials), sooner=self._any_delay),
-                )
+            self._add_state(parent)
             self._add_curve(parent)
             idle = idle + 1 if self._ranked(self._curved())[0] is best else 0
 
@@ -128,11 +125,16 @@ class Growth:
 
     def _grow_from(self, parent: Trial, starts: Callable[[FreeRun], models.Starts]) -> None:
         """A child may grow in turn if its new part does anything for the rows that it fits."""
-        if (
-            self._work > 0
-            and (child := self._race(parent, starts)).misfit < parent.misfit - _LEAST_GAIN
-        ):
-            self._waiting.append(child)
+        if self._work > 0:
+            with suppress(np.linalg.LinAlgError):  # the states of a run that blew up
+                child = self._race(parent, starts)
+                if child.misfit < parent.misfit - _LEAST_GAIN:
+                    self._waiting.append(child)
+
+    def _add_state(self, parent: Trial) -> None:
+        if parent.dynamics.order < MAX_ORDER:
+            starts = partial(models.with_a_state, seed=len(self._trials), sooner=self._any_delay)
+            self._grow_from(parent, starts)
 
     def _add_curve(self, parent: Trial) -> None:
         if parent.dynamics.curves < MAX_CURVES:

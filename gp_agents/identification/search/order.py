@@ -56,7 +56,7 @@ def searched(
         return selection
     lagged.try_curved()
     sources = [] if selection.unstable else [lagged.free[choices[-1]]]
-    if observers and (selection.wants_observer or not selection.far):
+    if observers and selection.wants_observer:
         sources.append(lagged.corrected[choices[-1]])
     work = min(_WORK_A_VALUE * len(index) * data.n_y, _MOST_WORK)
     for source in sources if hidden_states else ():

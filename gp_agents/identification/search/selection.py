@@ -2,8 +2,7 @@
 
 A forecast reaches as far as the log can judge: to the end of a free run if that explains the log,
 and otherwise one step. A model's score is the logarithm of its squared error there, plus a price
-for its size. The best wins. Others that the blocks of the log cannot tell from it are kept beside
-it.
+for its size. The best wins. Others that the log cannot tell from it are kept beside it.
 """
 
 from collections.abc import Callable
@@ -130,8 +129,8 @@ class Selection:
 
     @property
     def wants_observer(self) -> bool:
-        """Whether a fit by prediction error leads."""
-        return self.ranked(self.far)[0].criterion == "prediction"
+        """Whether one step judges, or a fit by prediction error leads."""
+        return not self.far or self.ranked(True)[0].criterion == "prediction"
 
     def _standard_error(self, errors: Array, other: Array) -> float:
         """Of the difference between their losses."""

@@ -15,7 +15,7 @@ from gp_agents.identification.search.state_space_models import with_reading
 from gp_envs.checks import Array
 
 Criterion = Literal["one-step", "free-run", "prediction"]
-_GIVEN_ROWS = 30
+_GIVEN_ROWS = 30  # about as many as a user has to set a state with
 _POINTS = 15  # at which the poles are found
 
 

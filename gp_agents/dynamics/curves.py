@@ -1,9 +1,9 @@
 """A Gaussian process in one variable z, held as a cubic spline, so that a value costs four terms.
 
-The prior is on the curve's second derivative, which is the sum of a line, of Brownian motion and of
-white noise. Each has an amplitude that is learnt, so one prior serves a cubic spring and a kink.
-The data lie in [-1, 1]. Beyond, the line goes on and the Brownian part keeps its value, as far as
-`REACH`. From there on the curve is straight.
+The prior is on the curve's second derivative, which is the sum of a smooth process and of white
+noise. Each has an amplitude that is learnt, so one prior serves a spring and a kink. The data lie
+in [-1, 1]. Beyond, the smooth part keeps the curvature of the edge as far as `REACH`, and from
+there on the curve is straight.
 """
 
 from typing import Any
@@ -14,32 +14,29 @@ from gp_agents.arrays import clipped
 from gp_envs.checks import Array
 from gp_envs.jit import inner
 
-REACH = 1.75
-_CELLS, _WAVES = 42, 6  # between -REACH and REACH; cosines that make up the Brownian motion
+REACH = 1.5
+_CELLS, _WAVES = 36, 6  # between -REACH and REACH; cosines that make up the smooth process
 _CELL = 2 * REACH / _CELLS
-N_GROUPS = 4
 KNOTS = _CELL * np.arange(-1, _CELLS + 2) - REACH
 
 
 def _shapes() -> tuple[Array, Any]:
-    """The spline's coefficients for each weight, and its group: slope, cubic, smooth or rough."""
+    """The spline's coefficients for each weight, and its group: slope, smooth or rough."""
     bends = KNOTS[1:-1]
-    inside, waves = np.abs(bends) < 1 - _CELL / 2, 1 + np.arange(_WAVES)
+    inside, waves = np.abs(bends) < 1 - _CELL / 2, np.arange(_WAVES)
     # Brownian motion is a sum of cosines whose sizes fall as their frequencies rise.
     phases = np.outer(np.clip(bends, -1, 1) + 1, waves) * np.pi / 2
-    smooth = 4 * np.cos(phases) / waves
+    smooth = 4 * np.cos(phases) / np.maximum(waves, 1)
     rough = 4 * np.eye(len(bends))[:, inside] / np.sqrt(_CELL)
-    cubic = 4 * np.vander(bends, 2)
-    curvatures = np.pad(np.hstack([cubic, smooth, rough]), ((2, 0), (0, 0)))
+    curvatures = np.vstack([np.zeros((2, _WAVES + inside.sum())), np.hstack([smooth, rough])])
     curved = _CELL**2 * curvatures.cumsum(axis=0).cumsum(axis=0)
     lines, seen = np.vander(KNOTS, 2), np.abs(KNOTS) <= 1 + _CELL / 2
     curved -= lines @ np.linalg.lstsq(lines[seen], curved[seen])[0]
-    return np.column_stack([KNOTS, curved]), np.repeat(
-        range(N_GROUPS), [1, 2, _WAVES, inside.sum()]
-    )
+    return np.column_stack([KNOTS, curved]), np.repeat([0, 1, 2], [1, _WAVES, inside.sum()])
 
 
 SHAPES, GROUPS = _shapes()
+N_GROUPS = 3
 
 
 @inner

@@ -21,7 +21,7 @@ from gp_agents.identification.fitting import Fit, FreeRun
 from gp_agents.identification.rows import Rows, thinned
 from gp_envs.checks import Array
 
-_FIRST_AMPLITUDES = np.array([1.0, 0.3, 0.01, 0.001])  # of a curve's slope, cubic, waves, and noise
+_FIRST_AMPLITUDES = np.array([1.0, 0.3, 0.01])  # of a curve's slope, smooth part and rough part
 _UNKNOWN_STATE = 1.0  # the variance of a hidden state that nothing has been read for
 _NEGLIGIBLE = 1e-9  # of the greatest variance: a direction that the log never moves in
 _LEAST_PACE = 1e-4

@@ -33,17 +33,16 @@ def best_model(data: Dataset, given: arx.GivenLags, kernel: KernelChoice, progre
     hidden_states = given.y_lags is None and given.u_lags is None and kernel == DEFAULT_KERNEL
     with tqdm(desc="fitting", unit=" models", disable=not progress, leave=False) as bar:
         found = searched(
-            data, given, kernel, observers=True, hidden_states=hidden_states, tick=bar.update
+            data, given, kernel, in_loop=False, hidden_states=hidden_states, tick=bar.update
         )
         return chosen_model(data, found)
 
 
 @one_thread
 def lagged_model(data: Dataset, given: arx.GivenLags, kernel: KernelChoice) -> Model:
-    """The best single one with no observer: quick enough to fit, and to compile, in a loop."""
-    return chosen_model(
-        data, searched(data, given, kernel, observers=False, hidden_states=False), 1
-    )
+    """The best single one, for a controller. Its curves keep the amplitudes that were judged."""
+    found = searched(data, given, kernel, in_loop=True, hidden_states=False)
+    return chosen_model(data, found, most=1, rounds=1)
 
 
 @one_thread

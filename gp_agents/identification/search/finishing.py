@@ -28,9 +28,8 @@ from gp_agents.identification.search.state_space_models import in_fixed_coordina
 from gp_agents.identification.search.trials import Trial, as_in_use
 from gp_envs.checks import Array
 
-MOST_MEMBERS = 6
+_MEMBERS = 6
 _WORK, _MOST_ROWS = 4e10, 200_000  # multiplications and rows, which bound the time
-_ROUNDS = 2
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 _WORSE = 2.0  # times the error of a fold's fit, at which the fit to all rows has gone wrong
 _LOADS_NOTE = (
@@ -40,8 +39,10 @@ _LOADS_NOTE = (
 _MOSTLY = 0.9  # two runs that are within the held-out error in this share of rows are one model's
 
 
-def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) -> Model:
-    """It has `most` members at most."""
+def chosen_model(
+    data: Dataset, selection: Selection, most: int = _MEMBERS, rounds: int = 2
+) -> Model:
+    """Of `most` members at most. With several `rounds`, the final fits learn their priors anew."""
     trials, far = selection.kept()[:most], selection.far
     errors = np.mean([selection.verdict(trial, far).errors for trial in trials], axis=0)
     size = selection.folds.sizes(errors).mean(axis=0)
@@ -52,7 +53,7 @@ def chosen_model(data: Dataset, selection: Selection, most: int = MOST_MEMBERS) 
     members: list[Model] = []
     answers: list[Array] = []
     for number, (trial, run) in enumerate(fits):
-        whole = _final_fit(trial, run, selection, _WORK / 2 ** (number + 1))
+        whole = _final_fit(trial, run, selection, rounds, _WORK / 2 ** (number + 1))
         answer = challenge.response(whole, selection.usual_inputs)
         alike: list[Any] = [
             np.all(np.quantile(abs(answer - other), _MOSTLY, axis=0) <= size) for other in answers
@@ -99,9 +100,11 @@ def _misfit_of_all(run: FreeRun) -> float:
     return float(np.nan_to_num(np.abs(run.errors()).mean(), nan=np.inf))
 
 
-def _final_fit(trial: Trial, run: FreeRun, selection: Selection, work: float) -> FreeRun:
+def _final_fit(
+    trial: Trial, run: FreeRun, selection: Selection, rounds: int, work: float
+) -> FreeRun:
     """To the whole log, unless that does worse there than the fit that was judged."""
-    whole = as_in_use(_refitted(trial, run, work))
+    whole = as_in_use(_refitted(trial, run, rounds, work))
     if selection.far:
         judged = FreeRun(as_in_use(run).fit, run.data, whole.rows)
         if selection.runs_away(whole) or _misfit_of_all(whole) > _WORSE * _misfit_of_all(judged):
@@ -111,7 +114,7 @@ def _final_fit(trial: Trial, run: FreeRun, selection: Selection, work: float) ->
     return whole
 
 
-def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:
+def _refitted(trial: Trial, run: FreeRun, rounds: int, work: float) -> FreeRun:
     data, fit = run.data, as_in_use(run).fit
     rows = data.rows(run.rows.lags)
     if trial.criterion == "one-step":
@@ -126,7 +129,7 @@ def _refitted(trial: Trial, run: FreeRun, work: float) -> FreeRun:
         whole = FreeRun(fit, data, rows, None, starts)
     whole.weigh_errors()
     whole.settle()
-    whole.solve(_ROUNDS, int(np.clip(work / whole.work / _ROUNDS, 1, ITERATIONS)))
+    whole.solve(rounds, int(np.clip(work / whole.work / rounds, 1, ITERATIONS)))
     whole.update_cov()
     return whole
 

@@ -31,10 +31,14 @@ def _memory(y: Array) -> int:
 
 
 def searched(
-    data: Dataset, given: arx.GivenLags, kernel: KernelChoice, *, observers: bool,
+    data: Dataset, given: arx.GivenLags, kernel: KernelChoice, *, in_loop: bool,
     hidden_states: bool, tick: Callable[[], Any] = lambda: None,
 ) -> Selection:  # fmt: skip
-    """Fits by prediction error are tried only with `observers`. `tick` follows each trial."""
+    """`tick` follows each trial.
+
+    A fit `in_loop` must be quick, so it tries no observer. Nor is it challenged on other inputs:
+    its loop corrects it at every sample.
+    """
     given.least(data)
     scan = delays.scan(data, given.delay)
     choices = arx.lags_to_try(data, scan, given)
@@ -48,15 +52,16 @@ def searched(
     index = spread_out(index, most, 4 if slow < quick else 1)
 
     selection = Selection(data, index, tick)
-    lagged = LaggedSearch(data, selection, kernel, scan.pole, observers)
+    lagged = LaggedSearch(data, selection, kernel, scan.pole, observers=not in_loop)
     for lags in choices:
         lagged.try_linear(data.rows(lags, index))
-    selection.set_reach()
+    if not in_loop:
+        selection.set_reach()
     if data.few_moves:
         return selection
     lagged.try_curved()
     sources = [] if selection.unstable else [lagged.free[choices[-1]]]
-    if observers and selection.wants_observer:
+    if not in_loop and selection.wants_observer:
         sources.append(lagged.corrected[choices[-1]])
     work = min(_WORK_A_VALUE * len(index) * data.n_y, _MOST_WORK)
     for source in sources if hidden_states else ():

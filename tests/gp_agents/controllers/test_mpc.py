@@ -12,13 +12,22 @@ from gp_envs import Steps, TrackingEnv
 NO_LIMIT = None
 
 
-@pytest.mark.parametrize(
-    ("env_id", "most"), [("GPCSTR-v0", 1.2), ("GPpH-v0", 1.3), ("GPFourTank-v0", 1.8)]
-)
+@pytest.mark.parametrize(("env_id", "most"), [("GPCSTR-v0", 1.2), ("GPpH-v0", 1.3)])
 def test_one_training_comes_near_the_oracle(env_id, most, trained):
     env = TrackingEnv(env_id)
     floor = rollout(env, Oracle(env), 0).criterion()
     assert rollout(env, trained("GPMPC", env_id), 0).criterion() < most * floor
+
+
+def test_the_usual_training_on_the_four_tanks_comes_near_the_oracle():
+    """A single one may miss a region, and then has twice the oracle's error."""
+    env, errors = TrackingEnv("GPFourTank-v0"), []
+    for seed in range(3):
+        agent = GPMPC(env, seed=seed)
+        agent.learn(TrackingEnv(env.task.for_training()), 300)
+        errors.append(rollout(env, agent, 0).criterion())
+    floor = rollout(env, Oracle(env), 0).criterion()
+    assert np.median(errors) < 1.3 * floor and max(errors) < 2.5 * floor
 
 
 def test_an_active_chance_constraint_is_kept_closely(trained):

@@ -42,7 +42,8 @@ class LoopSpec:
     """Ranges, timing and observation layout of a loop, in physical units.
 
     An observation is flat and newest first: `y_lags` outputs from y[k] back, `u_lags` inputs
-    from u[k-1] back, then `preview` references from r[k+1] on.
+    from u[k-1] back, `preview` references from r[k+1] on, and then `d_preview` measured
+    disturbances from d[k] on.
 
     Args:
         u_range: Actuator limits (low, high), scalars or one entry a channel.
@@ -51,6 +52,9 @@ class LoopSpec:
         noise_std: Deviation of the output's noise; None if unknown.
         delay: Known dead time in samples: u[k] first acts on y[k+1+delay].
         tracked: Indices of the outputs that follow the reference; all by default.
+        d_range: Expected range of each measured disturbance, if there are any. Like u[k], d[k]
+            can first act on y[k+1].
+        d_preview: How many samples of them an observation shows: the present, then a forecast.
     """
 
     u_range: Any
@@ -64,19 +68,24 @@ class LoopSpec:
     tracked: Any = None
     u_names: Any = None
     y_names: Any = None
+    d_range: Any = None
+    d_names: Any = None
+    d_preview: int = 1
 
     def __post_init__(self) -> None:
         u_range, y_range = _range("u_range", self.u_range), _range("y_range", self.y_range)
         n_u, n_y = len(u_range[0]), len(y_range[0])
         chosen = range(n_y) if self.tracked is None else np.atleast_1d(self.tracked).tolist()
         tracked = tuple(whole("tracked", index, 0, n_y - 1) for index in chosen)
-        if not tracked or len(set(tracked)) != len(tracked):
+        if len(set(tracked)) != len(tracked):
             raise ValueError(f"tracked must list distinct outputs, got {self.tracked!r}")
         noise = self.noise_std
         if noise is not None:
             noise = tuple(per_channel("noise_std", noise, n_y).tolist())
             if not all(0 <= level < np.inf for level in noise):
                 raise ValueError(f"noise_std must be finite, zero or more, got {self.noise_std!r}")
+        d_range = None if self.d_range is None else _range("d_range", self.d_range)
+        n_d = len(d_range[0]) if d_range else 0
         vars(self).update(
             u_range=u_range,
             y_range=y_range,
@@ -89,6 +98,9 @@ class LoopSpec:
             tracked=tracked,
             u_names=channel_names("u_names", self.u_names, "u", n_u),
             y_names=channel_names("y_names", self.y_names, "y", n_y),
+            d_range=d_range,
+            d_names=channel_names("d_names", self.d_names, "d", n_d),
+            d_preview=whole("d_preview", self.d_preview, 1, MAX_PREVIEW),
         )
 
     @property
@@ -100,6 +112,10 @@ class LoopSpec:
         return len(self.y_range[0])
 
     @property
+    def n_d(self) -> int:
+        return len(self.d_names)
+
+    @property
     def n_tracked(self) -> int:
         return len(self.tracked)
 
@@ -109,8 +125,13 @@ class LoopSpec:
         return self.y_lags * self.n_y + self.u_lags * self.n_u
 
     @property
-    def obs_size(self) -> int:
+    def d_start(self) -> int:
+        """Where in an observation the references end, and the disturbances begin."""
         return self.past_size + self.preview * self.n_tracked
+
+    @property
+    def obs_size(self) -> int:
+        return self.d_start + self.d_preview * self.n_d
 
     @cached_property
     def u_scale(self) -> Array:
@@ -122,6 +143,16 @@ class LoopSpec:
         """Rows: the middle of `y_range` and half its width."""
         return middle_and_half_width(*self.y_range)
 
+    @cached_property
+    def d_scale(self) -> Array:
+        """Rows: the middle of `d_range` and half its width."""
+        return middle_and_half_width(*self.d_range or ((), ()))
+
+    @property
+    def idle_input(self) -> Array:
+        """The input nearest to zero, which a plant is taken to be under if nobody says."""
+        return np.clip(np.zeros(self.n_u), *self.u_range)
+
     @property
     def scaled_noise_std(self) -> Array | None:
         """`noise_std` in half-widths of `y_range`."""
@@ -132,6 +163,7 @@ class LoopSpec:
         """Rows: the middle and the half-width of each entry of an observation."""
         parts = [self.y_scale] * self.y_lags + [self.u_scale] * self.u_lags
         parts += [self.y_scale[:, list(self.tracked)]] * self.preview
+        parts += [self.d_scale] * self.d_preview
         return np.ascontiguousarray(np.hstack(parts))
 
     @property

@@ -74,8 +74,8 @@ class FilteredPID(Agent):
     def gains(self) -> Gains:
         return Gains(*self._gains.tolist())
 
-    def reset(self) -> None:
-        super().reset()
+    def reset(self, applied: Any = None) -> None:
+        super().reset(applied)
         self._running = False
 
     def _output(self) -> float:

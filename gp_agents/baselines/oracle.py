@@ -47,8 +47,8 @@ class Oracle(Agent):
         )
         self.reset()
 
-    def reset(self) -> None:
-        super().reset()
+    def reset(self, applied: Any = None) -> None:
+        super().reset(applied)
         self._warm: Array | None = None
         self._plan: Array | None = None
         self._last = np.zeros(self.spec.n_u)

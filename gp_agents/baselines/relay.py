@@ -33,9 +33,9 @@ class RelayTuner(FilteredPID):
         """In samples and half-ranges; None until the experiment has ended."""
         return FirstOrder(*self._model.tolist()) if self._experiment.done else None
 
-    def reset(self) -> None:
+    def reset(self, applied: Any = None) -> None:
         """An unfinished experiment starts again."""
-        super().reset()
+        super().reset(applied)
         if not self._experiment.done:
             self._experiment = RelayExperiment()
 

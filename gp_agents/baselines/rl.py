@@ -70,12 +70,12 @@ class RLAgent(Agent):
 
         self._check_training(env, steps)
         if self._trainer is None or self._trainer.env is not env:
-            self.settings = checked(self._algorithm, self.settings)
+            vars(self).update(settings=checked(self._algorithm, self.settings))
             seed = int(self.rng.integers(2**31))
             self._trainer = Trainer(self._algorithm, self.settings, env, self.spec, seed)
             self._trainer.restore(self.weights, self.statistics)
         self._trainer.train(steps, int(self.rng.integers(2**31)))
-        self.weights, self.statistics = self._trainer.weights(), self._trainer.statistics()
+        vars(self).update(weights=self._trainer.weights(), statistics=self._trainer.statistics())
         self.forget_derived()
 
     @cached_property

@@ -33,8 +33,8 @@ class RobustPID(FilteredPID):
         self._model = true.task.plant.model
         self._designed = False
 
-    def reset(self) -> None:
-        super().reset()
+    def reset(self, applied: Any = None) -> None:
+        super().reset(applied)
         self._designed = False
 
     def learn(self, env: Any, steps: int) -> None:

@@ -49,7 +49,7 @@ class Actuator(Storable):
         self._low, self._high = np.array(spec.u_range)
         self._bounds = np.vstack([spec.u_scale, spec.u_range])
         self._shown = spec.y_lags * spec.n_y + np.arange(spec.n_u)  # in an observation with inputs
-        self._last = np.clip(np.zeros(spec.n_u), *spec.u_range)
+        self._last = spec.idle_input
         self._sent = np.full(spec.n_u, np.nan)
         self._located, self._obs = False, np.zeros(0 if spec.u_lags else spec.obs_size)
 
@@ -58,8 +58,12 @@ class Actuator(Storable):
 
     @cached_property
     def limits_rate(self) -> bool:
-        """Whether any rate limit is finite. Only then is the last input followed."""
+        """Whether any rate limit is finite."""
         return bool(np.isfinite(self.rate_limit).any())
+
+    def limit_rate(self, rate_limit: Any) -> None:
+        self.rate_limit = checked_rate(rate_limit, len(self._low))
+        self.forget_derived()
 
     @property
     def last(self) -> Array:
@@ -80,8 +84,8 @@ class Actuator(Storable):
             self.settle()
 
     def moved_to(self, action: Array) -> None:
-        self._last, self._located = action.copy(), True
-        self._sent = np.full(len(action), np.nan)
+        self._last[:], self._located = action, True
+        self._sent.fill(np.nan)
 
     def settle(self) -> None:
         """An input that was sent and never observed is taken to have been applied."""

@@ -1,17 +1,18 @@
 """What every controller and baseline shares: the calls that users make."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gp_agents.controllers.actuator import Actuator
+from gp_agents.controllers.settings import Setting, Tunable
 from gp_agents.estimation.estimator import expect_no_change
 from gp_agents.estimation.signals import Signals
 from gp_agents.storage import Names, Storable
-from gp_envs.checks import Array, whole
+from gp_envs.checks import Array, per_channel, whole
 from gp_envs.env import spec_of
 from gp_envs.spec import LoopSpec
 from gp_envs.wrappers import check_wrappers
@@ -24,7 +25,7 @@ class UnsuitablePlant(ValueError):
     """A controller was given a loop that it cannot handle. The message names one that can."""
 
 
-class Agent(Storable, ABC):
+class Agent(Tunable, Storable):
     """A controller for the loop that `env`, an environment or a `LoopSpec`, describes.
 
     A subclass works in scaled units: `_decide` turns `signals.now` into an input, and `_digest`
@@ -42,10 +43,13 @@ class Agent(Storable, ABC):
     default_training = 0
     learns_in_stages = False
     saved_state: ClassVar[Names] = ("learning", "rng", "signals", "actuator", "previous")
+    learning = Setting()
+    rate_limit = Setting()
+    real_time = Setting()
 
     def __init__(self, env: Any, *, rate_limit: Any = None, seed: int | None = None) -> None:
         self.spec: LoopSpec = spec_of(env)
-        self.learning = True
+        self._learning, self._real_time = True, None
         self.signals, self.actuator = Signals(self.spec), Actuator(self.spec, rate_limit)
         self.rng = np.random.default_rng(seed)
         self._previous: tuple[Array, Array] | None = None
@@ -57,14 +61,20 @@ class Agent(Storable, ABC):
     def observe(self, obs: Any, action: Any, reward: float, next_obs: Any) -> None:
         """Learn from the input really applied. A missing output is NaN."""
         self.signals.read_transition(obs, action, next_obs)
-        if self.actuator.limits_rate:
-            self.actuator.moved_to(self.signals.action)
+        self.actuator.moved_to(self.signals.action)
         self._digest()
 
-    def reset(self) -> None:
-        """Start an episode: clear filters and integrators, and keep what was learnt."""
-        self.signals.reset()
+    def reset(self, applied: Any = None) -> None:
+        """Start an episode: clear filters and integrators, and keep what was learnt.
+
+        Args:
+            applied: The input that the plant is running on. The agent starts from it.
+        """
+        running = None if applied is None else self._checked_input("applied", applied)
+        self.signals.reset(running)
         self.actuator.settle()
+        if running is not None:
+            self.actuator.moved_to(running)
         self._previous = None
 
     def learn(self, env: Any, steps: int) -> None:
@@ -102,6 +112,22 @@ class Agent(Storable, ABC):
         if self.actuator.limits_rate:
             self.actuator.locate(self.signals)
         return self.actuator.send(decide())
+
+    def _checked_input(self, name: str, value: Any) -> Array:
+        u = per_channel(name, value, self.spec.n_u)
+        if not np.isfinite(u).all():
+            raise ValueError(f"{name} must be finite, got {value!r}")
+        return np.clip(u, *self.spec.u_range)
+
+    @property
+    def _rate_limit(self) -> Array | None:
+        return self.actuator.rate_limit.copy() if self.actuator.limits_rate else None
+
+    def _retune(self, name: str, value: Any) -> None:
+        if name == "rate_limit":
+            self.actuator.limit_rate(value)
+        else:
+            super()._retune(name, value)
 
     def _check_training(self, env: Any, steps: int) -> None:
         whole("steps", steps, 0, MAX_TRAINING_SAMPLES)

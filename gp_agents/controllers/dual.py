@@ -234,7 +234,7 @@ class BDFGP(DualController):
 def suitable_spec(env: Any) -> LoopSpec:
     """The loop's spec, if one-step control can handle it."""
     spec = spec_of(env)
-    if spec.n_u > 1 or spec.n_tracked > 1:
+    if spec.n_u > 1 or spec.n_tracked != 1:
         raise UnsuitablePlant(
             f"dual control takes one input and one tracked output, got {spec.n_u} and "
             f"{spec.n_tracked}: use GPMPC"

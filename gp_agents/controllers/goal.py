@@ -47,14 +47,18 @@ def checked_limits(y_limits: Any, n_y: int) -> Array | None:
 
 
 class Goal:
-    """The options of `GPMPC`, checked and in the spec's scale."""
+    """The options of `GPMPC`, checked and in the spec's scale.
+
+    Attributes:
+        options: Those that made it, in physical units.
+    """
 
     def __init__(
         self,
         spec: LoopSpec,
         *,
         horizon: int | None = None,
-        y_limits: Array | None = None,
+        y_limits: Any = None,
         confidence: float = CONFIDENCE,
         rate_limit: Any = None,
         q: float = 0.0,
@@ -62,7 +66,7 @@ class Goal:
     ) -> None:
         if not 0.5 <= non_negative("confidence", confidence) < 1:
             raise ValueError(f"confidence must be at least 0.5 and below 1, got {confidence}")
-        self.spec, self.horizon = spec, horizon
+        self.spec, self.horizon, y_limits = spec, horizon, checked_limits(y_limits, spec.n_y)
         if horizon is not None:
             self.horizon = whole("horizon", horizon, 1, MAX_MOVES // spec.n_u)
         self.deviations = NormalDist().inv_cdf((1 + confidence) / 2)
@@ -71,6 +75,8 @@ class Goal:
         self._rate = checked_rate(rate_limit, spec.n_u) / spec.u_scale[1]
         error_unit = np.mean(spec.y_scale[1, list(spec.tracked)] ** 2)
         self._q = non_negative("q", q) * spec.u_scale[1] ** 2 / error_unit
+        self.options = {"horizon": horizon, "y_limits": y_limits, "confidence": confidence}
+        self.options |= {"rate_limit": rate_limit, "q": q, "move_weight": move_weight}
 
     @property
     def limits_rate(self) -> bool:

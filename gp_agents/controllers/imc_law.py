@@ -61,7 +61,7 @@ class IMCLaw(Law):
     def __init__(
         self, spec: LoopSpec, filter_time: float | None, max_variance: Limit, published: bool
     ) -> None:
-        if spec.n_u > 1 or spec.n_tracked > 1:
+        if spec.n_u > 1 or spec.n_tracked != 1:
             raise UnsuitablePlant(
                 f"GPIMC takes one input and one tracked output, got {spec.n_u} and "
                 f"{spec.n_tracked}: use GPMPC"

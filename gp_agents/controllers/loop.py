@@ -12,6 +12,7 @@ import numpy as np
 
 from gp_agents.controllers.actuator import Actuator
 from gp_agents.controllers.agent import Agent
+from gp_agents.controllers.goal import Goal
 from gp_agents.estimation.estimator import Estimator
 from gp_agents.estimation.signals import Signals
 from gp_agents.storage import Names, Storable
@@ -49,6 +50,9 @@ class Law(Storable, ABC):
     def follow(self, estimator: Any, signals: Signals) -> None:
         """Note a transition; the estimator has just taken it in."""
 
+    def pursue(self, goal: Goal) -> None:
+        """Take up a new goal from the next sample on, and keep what is known."""
+
     @property
     def decision(self) -> Any:
         """What the last call of `decide` did, in physical units."""
@@ -56,11 +60,7 @@ class Law(Storable, ABC):
 
 
 class Controller(Agent):
-    """An agent made of an estimator and a law.
-
-    Attributes:
-        phase: A `Phase`.
-    """
+    """An agent made of an estimator and a law."""
 
     saved_state: ClassVar[Names] = ("phase", "estimator", "law", "running", "start")
 
@@ -74,17 +74,21 @@ class Controller(Agent):
         seed: int | None = None,
     ) -> None:
         super().__init__(env, rate_limit=rate_limit, seed=seed)
-        self.estimator, self.law, self.phase = estimator, law, Phase.CONTROLLING
+        self.estimator, self.law, self._phase = estimator, law, Phase.CONTROLLING
         self._running = False
         self._start = np.full(self.spec.past_size, np.nan)
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
 
     @property
     def decision(self) -> Any:
         """What the last call of `act` did, in physical units."""
         return self.law.decision
 
-    def reset(self) -> None:
-        super().reset()
+    def reset(self, applied: Any = None) -> None:
+        super().reset(applied)
         self._lose_track()
 
     def _decide(self) -> Array:
@@ -96,7 +100,7 @@ class Controller(Agent):
         self._find_plant()
         estimator.predict(signals)
         signals.screen()
-        estimator.correct(signals, self.learning)
+        estimator.correct(signals, self._learning)
         self._running = True
         self._follow()
 

@@ -91,8 +91,8 @@ class ModelController(Controller):
         self._adapt, self._excitation = adapt, checked_excitation(excitation, spec)
         self._holds = tuple(whole("a hold", hold, 1, 10**6) for hold in holds)
         self._kernel, self._nominal, self._exact = kernel, nominal, exact
-        self._rate_limit, self._model_has_loop = self.actuator.rate_limit, False
-        self.model: Model | None = None
+        self._model_has_loop = False
+        self._model: Model | None = None
         self._parting_decision: Any = None  # of a law that has since been restarted or replaced
         if model is None:
             self._commissioning.check()
@@ -107,9 +107,22 @@ class ModelController(Controller):
         self._loaded()
 
     @property
+    def model(self) -> Model | None:
+        """The one that was given or last fitted."""
+        return self._model
+
+    @property
     def hyperparameters(self) -> dict[str, Any]:
         """The model's, in physical units; none until there is a model."""
         return self.model.hyperparameters if self.model else {}
+
+    def _retune(self, name: str, value: Any) -> None:
+        if name in self._goal.options:
+            goal = Goal(self.spec, **self._goal.options | {name: value})
+            self.law.pursue(goal)
+            self._bank_law.pursue(goal)
+            self._goal, value = goal, goal.options[name]
+        super()._retune(name, value)
 
     # Running
 
@@ -120,8 +133,8 @@ class ModelController(Controller):
             return self.law.decide(contest.filter, self.signals, self.actuator)
         assert contest.bank
         wanted = self._bank_law.decide(contest.bank, self.signals, self.actuator)
-        if self.phase is not Phase.TRAINING:
-            self.phase = Phase.PROBING if self._bank_law.probing else Phase.CONTROLLING
+        if self._phase is not Phase.TRAINING:
+            self._phase = Phase.PROBING if self._bank_law.probing else Phase.CONTROLLING
         return wanted
 
     def _in_charge(self) -> tuple[Any, Any]:
@@ -132,8 +145,8 @@ class ModelController(Controller):
 
     def _restart(self) -> None:
         self._model_has_loop = self.estimator.model_leads
-        if self.phase is Phase.PROBING:
-            self.phase = Phase.CONTROLLING
+        if self._phase is Phase.PROBING:
+            self._phase = Phase.CONTROLLING
         law, belief = self._in_charge()
         self.actuator.assume(belief.last_input)
         law.restart(belief)
@@ -141,12 +154,12 @@ class ModelController(Controller):
     def _follow(self) -> None:
         law, belief = self._in_charge()
         law.follow(belief, self.signals)
-        if self._commissioning.running and self.learning and self.phase is not Phase.TRAINING:
+        if self._commissioning.running and self._learning and self._phase is not Phase.TRAINING:
             self._commissioning.add(self.signals.log_rows())
             if self._commissioning.is_due(self.estimator):
                 self._parting_decision = law.decision
                 self._refit()
-        if self.model is None and self.estimator.has_lost:  # the blank one, which only costs time
+        if self._model is None and self.estimator.has_lost:  # the blank one, which only costs time
             self.estimator.filter = None
         if self._model_has_loop != self.estimator.model_leads:
             self._parting_decision = law.decision
@@ -186,7 +199,7 @@ class ModelController(Controller):
         estimator = belief_for(self.spec, learns=self._adapt)
         self.law.prepare(estimator, may_refuse)
         estimator.lay_out()
-        self.model, self.estimator.filter = model, estimator
+        self._model, self.estimator.filter = model, estimator
 
     def _rely_on_model(self) -> None:
         """Fit no more."""
@@ -237,7 +250,7 @@ class ModelController(Controller):
             self._train(env, following, follow)
 
     def _train(self, env: Any, steps: int, decide: Callable[[], Array]) -> None:
-        self.phase, rows = Phase.TRAINING, []
+        self._phase, rows = Phase.TRAINING, []
         try:
             for transition in self._transitions(env, steps, decide):
                 self.observe(*transition)
@@ -246,7 +259,7 @@ class ModelController(Controller):
             if self._fit(may_refuse=True):
                 self._rely_on_model()
         finally:
-            self.phase = Phase.CONTROLLING
+            self._phase = Phase.CONTROLLING
 
     # Compiling
 
@@ -261,7 +274,7 @@ class ModelController(Controller):
         if self.model is None:
             self._adopt(self._commissioning.stand_in(), may_refuse=False)
         assert self.estimator.filter
-        self._commissioning.running, self.learning = False, True
+        self._commissioning.running, self._learning = False, True
         for leads in (False, True) if self.estimator.bank else (True,):
             self.estimator.enter(self.estimator.filter, leads=leads, proven=True)
             self._lose_track()

@@ -5,6 +5,7 @@ from typing import Any
 from gp_agents.controllers.goal import CONFIDENCE, MOVE_WEIGHT, Goal, MPCDecision, checked_limits
 from gp_agents.controllers.model_based import ModelController
 from gp_agents.controllers.mpc_law import MPCLaw
+from gp_agents.controllers.settings import Setting
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
@@ -42,6 +43,11 @@ class GPMPC(ModelController):
         "kernel",
         "nominal",
     )
+    horizon = Setting()
+    y_limits = Setting()
+    confidence = Setting()
+    q = Setting()
+    move_weight = Setting()
 
     def __init__(
         self,

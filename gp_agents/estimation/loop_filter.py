@@ -108,10 +108,34 @@ class LoopFilter(Filter, Estimator):
         """What the observation does not show is taken to have been at rest."""
         y, u = signals.history()
         self._start_from(y, u)
-        if len(y) == 1 and len(u) <= 1 and self._wearing_off and self.slowest_pole < 1:
+        if signals.at_rest and np.all(u == u[0]):
+            self._explain_rest(y[0])
+        elif len(y) == 1 and len(u) <= 1 and self._wearing_off and self.slowest_pole < 1:
             run = self.state, self.load, self.last_input[None], self._wearing_off
             gap = y[0] - self.simulator.outputs(*run)[-1]  # the state is now the model's at rest
             self.state[:] += self.simulator.system.entry @ gap
+
+    def _explain_rest(self, y: Array) -> None:
+        """Find the state and the load under which the last input holds y, by Newton's method.
+
+        The plant may have been on the move after all, so the load is doubted by its own size.
+        """
+        n_x, entry, u = len(self.state), self.simulator.system.entry, self.last_input[None]
+        found = self.mean[: self._first_weight].copy()
+        for _ in range(_HOLDING_ITERATIONS):
+            x, load = found[:n_x], found[n_x:]
+            step = self.simulator.linearise(x[None], u)
+            moved, by_state = step.state[0] - x, step.y_by_state[0]
+            gaps = np.append(moved + entry @ load, step.y[0] - by_state @ moved - y)
+            slopes = np.block(
+                [[step.by_state[0] - np.eye(n_x), entry], [by_state, np.zeros((len(y),) * 2)]]
+            )
+            if not (np.isfinite(slopes).all() and np.isfinite(gaps).all()):
+                return
+            found -= np.linalg.lstsq(slopes, gaps)[0]
+        loads = np.arange(n_x, self._first_weight)
+        self.cov[loads, loads] += (found[n_x:] - self.load) ** 2
+        self.mean[: self._first_weight] = found
 
     @cached_property
     def _wearing_off(self) -> int:

@@ -108,9 +108,10 @@ class Signals(Storable):
         measured: Those outputs, NaN where not trusted, which `screen` writes.
         trusted: Whether all of them are.
         suspect: Whether any was wild, or stands so still that its sensor may have frozen.
+        starting: Whether no observation but one has come since `reset`.
     """
 
-    saved_state = ("tracks",)
+    saved_state = ("tracks", "starting", "first_obs", "running_input")
 
     def __init__(self, spec: LoopSpec) -> None:
         self.spec = spec
@@ -121,9 +122,39 @@ class Signals(Storable):
         self.continues = self.patched = self.trusted = self.suspect = False
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self, applied: Array | None = None) -> None:
+        """`applied` is the physical input that the plant is resting under, if that is known."""
         self._tracks[:] = 0.0
         self._tracks["raw"] = np.inf
+        self.starting, self._first_obs = True, np.full(self.spec.obs_size, np.inf)
+        self._running_input = np.full(self.spec.n_u, np.nan) if applied is None else applied.copy()
+
+    @property
+    def taking_over(self) -> bool:
+        """Whether this is the first observation since `reset` was given an input."""
+        return self.starting and not isnan(self._running_input[0])
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether someone has said that the plant rests under the last input in `history`.
+
+        A first observation says so, unless it shows what it would if the input were unknown.
+        """
+        if not self.starting or self.patched:
+            return False
+        return self.taking_over or bool(np.any(self._shown_inputs != self.spec.idle_input))
+
+    @cached_property
+    def _shown_inputs(self) -> Array:
+        return self.obs[len(self._tracks) : self.spec.past_size].reshape(-1, self.spec.n_u)
+
+    def _note_start(self) -> None:
+        """The input given to `reset` counts for more than one that the observation shows."""
+        if self._first_obs[-1] == np.inf:
+            self._first_obs = self.obs.copy()
+        self.starting = self.obs.tobytes() == self._first_obs.tobytes()
+        if self.taking_over and np.any(self._shown_inputs[:1] != self._running_input):
+            self._shown_inputs[:] = self._running_input
 
     @cached_property
     def buffers(self) -> Buffers:
@@ -137,20 +168,26 @@ class Signals(Storable):
 
     def read(self, obs: Any) -> None:
         copy_into(self.obs, "obs", obs)
-        valid, self.continues, self.patched = _read(self.buffers, False)
-        if not valid:
-            raise ValueError(f"the inputs and references in obs must be finite, got {obs}")
+        if not self._is_valid(False):
+            raise ValueError(f"all but the outputs in obs must be finite, got {obs}")
 
     def read_transition(self, obs: Any, action: Any, next_obs: Any) -> None:
         copy_into(self.obs, "obs", obs)
         copy_into(self.action, "action", action)
         copy_into(self._next_obs, "next_obs", next_obs)
-        valid, self.continues, self.patched = _read(self.buffers, True)
-        if not valid:
+        if not self._is_valid(True):
             raise ValueError(
-                "action, and the inputs and references in obs and next_obs, must be finite, "
+                "action, and all but the outputs in obs and next_obs, must be finite, "
                 f"got {action}, {obs} and {next_obs}"
             )
+
+    def _is_valid(self, transition: bool) -> bool:
+        """Scale what was copied in."""
+        valid, self.continues, self.patched = _read(self.buffers, transition)
+        if valid and self.starting:
+            self._note_start()
+            _read(self.buffers, transition)
+        return valid
 
     @cached_property
     def _expected_bytes(self) -> memoryview:
@@ -163,10 +200,16 @@ class Signals(Storable):
     def screen(self) -> None:
         """End the transition: judge its outputs against `expected`."""
         self.trusted, self.suspect = _screen(self.buffers)
+        self.starting = False
 
     def history(self) -> tuple[Array, Array]:
-        """The past outputs and the past inputs in `now`, a row a sample, newest first."""
+        """The past outputs and the past inputs in `now`, a row a sample, newest first.
+
+        The input given to `reset` is among them even if an observation has no room for it.
+        """
         y, u = self.now[: len(self._tracks)], self.now[len(self._tracks) : self.spec.past_size]
+        if not len(u) and self.taking_over:
+            u = scaled(self._running_input, self.spec.u_scale)
         return y.reshape(-1, self.spec.n_y), u.reshape(-1, self.spec.n_u)
 
     def references(self, delay: int = 0) -> Array:
@@ -175,7 +218,13 @@ class Signals(Storable):
 
     @cached_property
     def _references(self) -> Array:
-        return self.now[self.spec.past_size :].reshape(self.spec.preview, -1)
+        spec = self.spec
+        return self.now[spec.past_size : spec.d_start].reshape(spec.preview, spec.n_tracked)
+
+    @cached_property
+    def disturbances(self) -> Array:
+        """The measured ones in `now`, a row a sample from the present on."""
+        return self.now[self.spec.d_start :].reshape(self.spec.d_preview, self.spec.n_d)
 
     def log_rows(self) -> list[Array]:
         """Rows [u[k-1], y[k]] for the screened transition. A new run starts with a row of NaN."""

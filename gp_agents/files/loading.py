@@ -10,6 +10,7 @@ import numpy as np
 from gp_agents import storage
 from gp_agents.baselines import linear, pid, relay, rl  # noqa: F401  (so that files can name them)
 from gp_agents.controllers import dual, imc, mpc  # noqa: F401
+from gp_agents.controllers.settings import Tunable
 from gp_agents.files import format1
 
 
@@ -44,6 +45,8 @@ def _built(node: Any, archive: Any, version: int) -> storage.Storable:
         raise ValueError(f"there is no format version {version}")
     loaded = storage.build(saved)
     loaded._loaded()
+    if isinstance(loaded, Tunable):
+        loaded._seal()
     return loaded
 
 

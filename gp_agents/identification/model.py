@@ -178,7 +178,7 @@ class Model(Posterior, Storable):
             logged_y,
             dt=self.dt or 1.0,
             y_lags=self.y_lags,
-            u_lags=self.u_lags + self.lags.longest_delay,
+            u_lags=max(self.u_lags + self.lags.longest_delay, 1),  # shows the running input
             preview=preview,
             noise_std=self.noise_std,
             delay=self.delay,

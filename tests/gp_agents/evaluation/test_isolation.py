@@ -81,7 +81,7 @@ def crash(agent):
 
 
 def lock_up(agent):
-    agent.lock = threading.Lock()
+    agent._lock = threading.Lock()
 
 
 def test_each_mishap_is_its_agents_failure_at_any_jobs(assert_same):

@@ -20,6 +20,7 @@ _COLUMN = "A column's name, or its number from 1; repeat for more."
 @click.argument("logs", type=_FILE, nargs=-1, required=True)
 @click.option("--input", "inputs", multiple=True, required=True, help=_COLUMN)
 @click.option("--output", "outputs", multiple=True, required=True, help=_COLUMN)
+@click.option("--disturbance", "disturbances", multiple=True, help=f"A measured one. {_COLUMN}")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -37,6 +38,7 @@ _COLUMN = "A column's name, or its number from 1; repeat for more."
 @click.option("--validate", type=_FILE, help="A second log; else the last quarter is held back.")
 @click.option("--validate-input", multiple=True, help="Validation columns, if named otherwise.")
 @click.option("--validate-output", multiple=True)
+@click.option("--validate-disturbance", multiple=True)
 @click.option("--validate-sheet", help="The validation sheet, if it is another.")
 @click.option("--y-lags", type=int, help="Past outputs; chosen if not given, as are the next two.")
 @click.option("--u-lags", type=int, help="Past inputs before the newest that acts.")
@@ -46,6 +48,7 @@ def fit(
     logs: tuple[Path, ...], inputs: tuple[str, ...], outputs: tuple[str, ...], out: Path | None,
     force: bool, time: str | None, no_clock: bool, encoding: str | None, sheet: str | None,
     validate: Path | None, validate_input: tuple[str, ...], validate_output: tuple[str, ...],
+    disturbances: tuple[str, ...], validate_disturbance: tuple[str, ...],
     validate_sheet: str | None, **options: Any,
 ) -> None:  # fmt: skip
     """Identify a model from a log (CSV, .xlsx, .mat, .gz), and validate it beside linear ARX.
@@ -61,7 +64,10 @@ def fit(
     if time and no_clock:
         raise click.UsageError("give --time or --no-clock, not both")
     sources = [*logs, validate or logs[0]]
-    other_data = validate or validate_input or validate_output or validate_sheet
+    if validate_disturbance and len(validate_disturbance) != len(disturbances):
+        raise click.UsageError("give a --validate-disturbance for each --disturbance, or none")
+    other_columns = validate_input or validate_output or validate_disturbance
+    other_data = validate or other_columns or validate_sheet
     if other_data and not validate and len(logs) > 1:
         raise click.UsageError("with several logs, name the validation file with --validate")
     targets = [out, out.with_name(f"{out.stem}-validation.png")] if out else []
@@ -74,20 +80,31 @@ def fit(
             raise click.ClickException(f"{target} exists: choose another --out, or add --force")
 
     def read(
-        title: str, path: Path, u: Sequence[str], y: Sequence[str], sheet: str | None
+        title: str,
+        path: Path,
+        u: Sequence[str],
+        y: Sequence[str],
+        d: Sequence[str],
+        sheet: str | None,
     ) -> "PlantLog":
         click.echo(f"{title}: {path}")
         found = read_log(
-            path, u, y, time=False if no_clock else time, encoding=encoding, sheet=sheet
+            path,
+            u,
+            y,
+            disturbances=d,
+            time=False if no_clock else time,
+            encoding=encoding,
+            sheet=sheet,
         )
         click.echo(textwrap.indent(found.summary(options["dt"]), "  "))
         return found
 
-    runs, test = [read("Log", log, inputs, outputs, sheet) for log in logs], None
+    runs, test = [read("Log", log, inputs, outputs, disturbances, sheet) for log in logs], None
     if other_data:
         columns = validate_input or inputs, validate_output or outputs
         page = validate_sheet or (None if validate else sheet)
-        test = read("Validation", sources[-1], *columns, page)
+        test = read("Validation", sources[-1], *columns, validate_disturbance or disturbances, page)
     checked = fit_and_validate(runs, test, progress=sys.stderr.isatty(), **options)
     time_unit = runs[0].time_unit if options["dt"] is None else None
     click.echo(f"\n{checked.model}\n{checked.summary.text(time_unit)}\n")

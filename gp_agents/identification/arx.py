@@ -76,7 +76,9 @@ def lags_to_try(data: Dataset, scan: Scan, given: GivenLags) -> list[Lags]:
     reaches = least + np.array([*_MORE_HISTORY, scan.spread + 1])
     reach = int(max(each for each in reaches if len(data.usable(each)) >= fewest_rows))
     index = spread_out(data.usable(reach), SELECTION_ROWS)
-    widest = data.width(Lags(2, 0, 0)) if data.few_moves else MAX_REGRESSORS
+    # A disturbance has a lag of its own, which takes a further pole, and a zero to hide it from u.
+    step_test = Lags(2 + data.n_d, 2 * data.n_d, 0)
+    widest = min(data.width(step_test), MAX_REGRESSORS) if data.few_moves else MAX_REGRESSORS
     widest = min(widest, len(index) // _ROWS_PER_REGRESSOR)
 
     def allowed(orders: Any, delays: Any) -> list[Lags]:

@@ -19,6 +19,7 @@ def assembled(data: Dataset, rows: Rows, fit: Fit, sensors: Records, method: str
         anchors=rows.x[np.union1d(thinned(len(rows), ANCHORS), edge)],
         u_scale=data.u_scale,
         y_scale=data.y_scale,
+        n_d=data.n_d,
         dt=data.dt,
         u_names=data.u_names,
         y_names=data.y_names,

@@ -54,10 +54,11 @@ def _squares(fixed: Array, choices: Array, target: Array) -> tuple[Array, float]
 
 def _best_delays(past: Array, inputs: list[Array], target: Array, pole: float) -> _Found:
     """One input at a time, several times over, since each is judged given the others."""
-    count, reach = inputs[0].shape
+    count = len(target)
     delays, price = np.full(len(inputs), -1), np.log(count) / count
-    search_price = _CHANCE * np.log(reach) / count * (np.arange(reach) > 0)
     for i in list(range(len(inputs))) * (_PASSES if len(inputs) > 1 else 1):
+        reach = inputs[i].shape[1]
+        search_price = _CHANCE * np.log(reach) / count * (np.arange(reach) > 0)
         others = [inputs[j][:, d] for j, d in enumerate(delays) if j != i and d >= 0]
         each, none = _squares(np.column_stack([past, *others]), inputs[i], target)
         criteria = np.append(np.log(each) + price + search_price, np.log(none))
@@ -72,7 +73,7 @@ def _held_before(u: Array) -> Array:
 
 
 def scan(data: Dataset, delay: int | None) -> Scan:
-    """With a given `delay`, only the smoothing is sought."""
+    """With a given `delay`, only the smoothing is sought, and any disturbance's dead time."""
     first = _scan(data, delay, _ORDERS, MAX_DELAY)
     # The inputs before a run are not known, which blurs a long delay. So it is sought again without
     # the rows that they act on.
@@ -88,14 +89,11 @@ def _scan(data: Dataset, delay: int | None, history: int, most: int) -> Scan:
         return Scan((delay or 0,) * data.n_u, 0.0)
     rows = Rows.of(data.u, data.y, Lags(_ORDERS, 0, 0), index)
     longest = max(stretch.stop - stretch.start for stretch in rows.stretches())
-    tried = (
-        np.arange(min(int(_LONGEST_SHARE * longest) + history, most) + 1)
-        if delay is None
-        else [delay]
-    )
-    acting = np.maximum(index[:, None] - 1 - tried, 0)
+    every = np.arange(min(int(_LONGEST_SHARE * longest) + history, most) + 1)
+    tried = [every if delay is None else [delay]] * data.planned + [every] * data.n_d
+    acting = [np.maximum(index[:, None] - 1 - own, 0) for own in tried]
     past = np.column_stack([np.ones(len(rows)), rows.x[:, : _ORDERS * data.n_y]])
-    plain = [rows.y, past, *(_held_before(u)[acting] for u in data.u.T)]
+    plain = [rows.y, past, *(_held_before(u)[at] for u, at in zip(data.u.T, acting, strict=True))]
 
     paces = _PACE_STEP ** np.arange(np.log(_SLOWEST_SHARE * longest) / np.log(_PACE_STEP))
     kept, found = thinned(len(rows), _REGRESSED_ROWS), []
@@ -109,6 +107,7 @@ def _scan(data: Dataset, delay: int | None, history: int, most: int) -> Scan:
     best = [min(each, key=lambda one: one.criterion) for each in zip(*found, strict=True)]
     # An input is as early as its effect on any output.
     by_input = np.array([one.delays for one in best]).T
-    delays = tuple(int(tried[min(each[each >= 0], default=0)]) for each in by_input)
+    earliest = (min(each[each >= 0], default=0) for each in by_input)
+    delays = tuple(int(own[i]) for own, i in zip(tried, earliest, strict=True))
     spread = max(int(np.ptp(each[each >= 0])) if each.max() >= 0 else 0 for each in by_input)
     return Scan(delays, float(np.median([one.pole for one in best])), spread)

@@ -28,6 +28,7 @@ def identify(
     u: Any,
     y: Any,
     *,
+    d: Any = None,
     y_lags: int | None = None,
     u_lags: int | None = None,
     delay: int | None = None,
@@ -36,6 +37,7 @@ def identify(
     nominal: NominalFunction | None = None,
     u_names: Sequence[str] | None = None,
     y_names: Sequence[str] | None = None,
+    d_names: Sequence[str] | None = None,
     progress: bool = False,
 ) -> Model:
     """The model that best forecasts rows held out of its fit, with any that are as good.
@@ -45,13 +47,17 @@ def identify(
     model leaves the last out. Raises `PoorExperiment` if the log cannot identify its plant.
 
     Args:
+        d: Measured disturbances, laid out like u. They become the last of the model's inputs, and
+            each has a dead time of its own, even if `delay` is given.
         kernel: "squared_exponential", "matern32" or "matern52"; a function from lengths to a
             `gp.Kernel`; or a `gp.Kernel` on the regressors, in physical units.
         nominal: A known model, `nominal(y, u)`, as the prior mean of y[k+1]. It gets the past
             outputs and the acting inputs, each flat and newest first, or a plain number if there is
             one. With it, or with a `gp.Kernel`, lags that are not given are the least: 1 and 0.
     """
-    data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, nominal=nominal)
+    data = Dataset(
+        u, y, d=d, dt=dt, u_names=u_names, y_names=y_names, d_names=d_names, nominal=nominal
+    )
     if nominal or isinstance(checked_choice(kernel), Kernel):
         y_lags, u_lags = 1 if y_lags is None else y_lags, u_lags or 0
     given = arx.GivenLags(y_lags, u_lags, delay)
@@ -66,12 +72,13 @@ def identify_arx(
     u: Any,
     y: Any,
     *,
+    d: Any = None,
     y_lags: int | None = None,
     u_lags: int | None = None,
     delay: int | None = None,
 ) -> Model:
     """The baseline: linear least squares on one-step error, with lags by BIC unless given."""
-    data = Dataset(u, y)
+    data = Dataset(u, y, d=d)
     data.warn()
     return methods.arx_model(data, arx.GivenLags(y_lags, u_lags, delay))
 
@@ -81,6 +88,7 @@ def identify_exact(
     u: Any,
     y: Any,
     *,
+    d: Any = None,
     y_lags: int = 1,
     u_lags: int = 0,
     delay: int = 0,
@@ -89,17 +97,19 @@ def identify_exact(
     nominal: NominalFunction | None = None,
 ) -> Model:
     """Gregorčič & Lightbody's model: a GP of greatest one-step likelihood, with no linear part."""
-    data = Dataset(u, y, dt=dt, nominal=nominal)
+    data = Dataset(u, y, d=d, dt=dt, nominal=nominal)
     data.warn()
     return methods.exact_model(data, Lags.checked(y_lags, u_lags, delay), kernel)
 
 
 @one_thread
-def fit_dynamics(dynamics: Dynamics, u: Any, y: Any, *, dt: float | None = None) -> Model:
+def fit_dynamics(
+    dynamics: Dynamics, u: Any, y: Any, *, d: Any = None, dt: float | None = None
+) -> Model:
     """Fit the weights of a model of your own kind for free-run accuracy, and estimate its noise."""
     if not isinstance(dynamics, Dynamics):
         raise TypeError(f"dynamics must be a gp_agents.Dynamics, got {type(dynamics).__name__}")
-    data = Dataset(u, y, dt=dt)
+    data = Dataset(u, y, d=d, dt=dt)
     data.warn()
     if (data.n_u, data.n_y) != (dynamics.n_u, dynamics.n_y):
         raise ValueError(

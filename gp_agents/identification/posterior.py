@@ -11,7 +11,7 @@ from gp_agents.dynamics.interface import Dynamics, Lags
 from gp_agents.dynamics.sensor import SENSOR
 from gp_agents.dynamics.simulation import Simulator
 from gp_agents.scale import scaled, unscaled
-from gp_envs.checks import Array, numbers
+from gp_envs.checks import Array, numbers, whole
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -23,6 +23,7 @@ class Posterior:
         sensors: Each output's noise, and where its sensor saturates.
         anchors: A sample of the logged regressors, which marks the trained region.
         u_scale: Rows: the middle and half-width of the logged inputs; `y_scale` likewise.
+        n_d: How many of the `n_u` inputs, the last ones, are measured disturbances.
     """
 
     dynamics: Dynamics
@@ -32,8 +33,10 @@ class Posterior:
     anchors: Array
     u_scale: Array
     y_scale: Array
+    n_d: int = 0
 
     def __post_init__(self) -> None:
+        self.n_d = whole("n_d", self.n_d, 0, self.n_u - 1)
         size = len(self.dynamics.prior_mean)
         self.weights = shaped("weights", self.weights, size)
         self.cov = shaped("cov", self.cov, size, size)
@@ -50,6 +53,11 @@ class Posterior:
     @property
     def n_u(self) -> int:
         return self.dynamics.n_u
+
+    @property
+    def planned(self) -> int:
+        """How many of the inputs a controller sets."""
+        return self.n_u - self.n_d
 
     @property
     def n_y(self) -> int:
@@ -69,11 +77,11 @@ class Posterior:
 
     @property
     def delay(self) -> int:
-        return self.lags.delay
+        return min(self.delays[: self.planned])
 
     @property
     def delays(self) -> tuple[int, ...]:
-        """Each input's dead time in samples. `delay` is the least."""
+        """Each input's dead time in samples. `delay` is the least of those that are planned."""
         return self.lags.delays(self.n_u)
 
     @property

@@ -15,20 +15,39 @@ from gp_envs.checks import Array, columns, whole
 MAX_CHANNELS = 8
 
 
-def checked_log(u: Any, y: Any) -> tuple[Array, Array]:
-    """Two arrays with a row a sample. NaN marks a gap; a row of it joins runs given as lists."""
+def checked_log(u: Any, y: Any, letter: str = "u") -> tuple[Array, Array]:
+    """Two arrays with a row a sample. NaN marks a gap; a row of it joins runs given as lists.
+
+    `letter` is what an error calls the first.
+    """
     if _is_runs(u) or _is_runs(y):
-        u, y = _joined(u, y)
-    u, y = columns("u", u), columns("y", y)
+        u, y = _joined(u, y, letter)
+    u, y = columns(letter, u), columns("y", y)
     if len(u) != len(y):
-        raise ValueError(f"u and y must have as many rows, got {len(u)} and {len(y)}")
+        raise ValueError(f"{letter} and y must have as many rows, got {len(u)} and {len(y)}")
     whole("the number of rows", len(u), 1, MAX_ROWS)
-    for name, values in (("u", u), ("y", y)):
+    for name, values in ((letter, u), ("y", y)):
         whole(f"the number of columns of {name}", values.shape[1], 1, MAX_CHANNELS)
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
             raise ValueError(f"{name}[{row}, {column}] is infinite; mark a missing value with NaN")
     return u, y
+
+
+def disturbed_log(u: Any, y: Any, d: Any) -> tuple[Array, Array, int]:
+    """A checked log whose last inputs are the measured disturbances, and how many those are."""
+    inputs, outputs = checked_log(u, y)
+    if d is None:
+        return inputs, outputs, 0
+    both = np.hstack([inputs, checked_log(d, y, "d")[0]])
+    whole("the number of columns of u and d together", both.shape[1], 2, MAX_CHANNELS)
+    return both, outputs, both.shape[1] - inputs.shape[1]
+
+
+def apart(inputs: Array, n_d: int) -> tuple[Array, Array | None]:
+    """u and d as public functions take them, from columns that end with the disturbances."""
+    u, d = np.split(inputs, [inputs.shape[1] - n_d], axis=1)
+    return u, d if n_d else None
 
 
 def _is_runs(values: Any) -> bool:
@@ -40,21 +59,21 @@ def _is_runs(values: Any) -> bool:
     return any(len(shape) > 1 or shape > (MAX_CHANNELS,) for shape in shapes)
 
 
-def _joined(u: Any, y: Any) -> tuple[Array, Array]:
+def _joined(u: Any, y: Any, letter: str) -> tuple[Array, Array]:
     if not (_is_runs(u) and _is_runs(y) and len(u) == len(y)):
         raise ValueError(
-            "u and y must be lists of as many runs, if either is one. Several signals of one run "
-            f"are columns, at most {MAX_CHANNELS}: join them with np.column_stack"
+            f"{letter} and y must be lists of as many runs, if either is one. Several signals of "
+            f"one run are columns, at most {MAX_CHANNELS}: join them with np.column_stack"
         )
     parts: list[Array] = []
     for number, (inputs, outputs) in enumerate(zip(u, y, strict=True)):
         try:
-            run = checked_log(columns("u", inputs), columns("y", outputs))
+            run = checked_log(columns(letter, inputs), columns("y", outputs), letter)
             widths = [values.shape[1] for values in run]
             if not parts:
                 first = widths
             if widths != first:
-                raise ValueError(f"u and y have {widths} columns, but {first} in run 0")
+                raise ValueError(f"{letter} and y have {widths} columns, but {first} in run 0")
         except ValueError as error:
             raise ValueError(f"in run {number}, {error}") from None
         parts += [np.hstack(run), np.full((1, sum(widths)), np.nan)]

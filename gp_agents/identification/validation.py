@@ -13,7 +13,7 @@ from gp_agents.identification.describing.picture import Panels
 from gp_agents.identification.describing.summary import Summary
 from gp_agents.identification.model import Model
 from gp_agents.identification.noise import BAND
-from gp_agents.identification.rows import Rows, checked_log
+from gp_agents.identification.rows import Rows, apart, disturbed_log
 from gp_envs.checks import Array, whole
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def rms(errors: Array) -> Array:
 class Validation:
     """Measured `u` and `y`, a mask of the rows that are `scored`, and models' predictions by name.
 
-    The first model is the subject of the findings and of the picture.
+    `u` ends with any disturbances. The first model is the subject of the findings and the picture.
     """
 
     u: Array
@@ -155,15 +155,21 @@ def longest_history(*models: Model) -> int:
 
 
 def validate(
-    models: Model | dict[str, Model], u: Any, y: Any, *, given: int = GIVEN, first: int = 0
+    models: Model | dict[str, Model],
+    u: Any,
+    y: Any,
+    *,
+    d: Any = None,
+    given: int = GIVEN,
+    first: int = 0,
 ) -> Validation:
     """Score models on the same rows: each unbroken stretch, less the `given` that set the state.
 
     At most half of a stretch is given, unless a model looks further back. Rows before `first` only
-    set the state.
+    set the state. A model that was identified without the measured disturbances `d` ignores them.
     """
     models = {"model": models} if isinstance(models, Model) else models
-    u, y = checked_log(u, y)
+    u, y, n_d = disturbed_log(u, y, d)
     whole("given", given, 1, len(y) + GIVEN)
     whole("first", first, 0, len(y) - 1)
     history, rows = longest_history(*models.values()), Rows.of(u, y, Lags(1, 0, 0))
@@ -179,9 +185,13 @@ def validate(
     predictions = {}
     for name, model in models.items():
         free = np.full((2, *y.shape), np.nan)
+        planned, measured = apart(u, n_d)
+        if not model.n_d:
+            measured = None
         for start, known, stop in runs:
-            inputs = np.vstack([u[start : stop - 1], u[stop - 2]])  # the last one has no effect
-            free[:, start:stop] = model.free_run(inputs, y[start:known])
-        parts = free[0], *model.predict(u, y), free[1]
+            some = np.append(np.arange(start, stop - 1), stop - 2)  # the last one has no effect
+            d = None if measured is None else measured[some]
+            free[:, start:stop] = model.free_run(planned[some], y[start:known], d=d)
+        parts = free[0], *model.predict(planned, y, d=measured), free[1]
         predictions[name] = Prediction(*np.where(scored[:, None], parts, np.nan))
     return Validation(u, y, scored, models, predictions)

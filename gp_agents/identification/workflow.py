@@ -17,7 +17,7 @@ from gp_agents.identification.describing.operating import kind_of
 from gp_agents.identification.describing.summary import Summary
 from gp_agents.identification.identify import identify, identify_arx
 from gp_agents.identification.model import Model
-from gp_agents.identification.rows import checked_log
+from gp_agents.identification.rows import apart, disturbed_log
 from gp_agents.identification.validation import GIVEN, Validation, longest_history, rms, validate
 from gp_agents.logs.log import PlantLog
 from gp_envs.checks import Array
@@ -58,38 +58,57 @@ def fit_and_validate(
 ) -> Checked:
     """A model of the logs, which are runs of one plant, checked beside ARX. `lags` are for both."""
     logged_dt = _sample_time([*logs, test] if test else logs)
-    u, y = checked_log([log.u for log in logs], [log.y for log in logs])
-    names: dict[str, Any] = {"u_names": logs[0].u_names, "y_names": logs[0].y_names}
+    first = logs[0]
+    d = None if first.d is None else [log.d for log in logs]
+    u, y, n_d = disturbed_log([log.u for log in logs], [log.y for log in logs], d)
+    names = {"u_names": first.u_names, "y_names": first.y_names, "d_names": first.d_names}
     options = {"dt": logged_dt if dt is None else dt, "progress": progress, **names, **lags}
 
     def fitted(rows: int) -> Model:
-        return _quietly(identify, u[:rows], y[:rows], **options)
+        return _quietly(identify, u[:rows], y[:rows], n_d, **options)
 
     def baseline(rows: int) -> Model:
-        return _quietly(identify_arx, u[:rows], y[:rows], **lags)
+        return _quietly(identify_arx, u[:rows], y[:rows], n_d, **lags)
 
     # Each fit screens its own rows, so that its notes say what was done to them.
     if test is None:
-        *clean, repairs = screened(u, y, **names)
-        checked = _checked_on_last_rows(fitted, baseline, *clean)
+        clean_u, clean_y, repairs = screened(
+            u, y, first.u_names + first.d_names, first.y_names, n_d
+        )
+        checked = _checked_on_last_rows(fitted, baseline, clean_u, clean_y, n_d)
         checked.findings.extend(f"Note: {n}" for n in repairs if n not in checked.model.notes)
         return checked
-    test_u, test_y, repairs = screened(*checked_log(test.u, test.y), test.u_names, test.y_names)
+    test_u, test_y, test_n_d = disturbed_log(test.u, test.y, test.d)
+    test_u, test_y, repairs = screened(
+        test_u, test_y, test.u_names + test.d_names, test.y_names, test_n_d
+    )
     model = fitted(len(y))
-    validation = validate({kind_of(model): model, "ARX": baseline(len(y))}, test_u, test_y)
+    validation = _validated(
+        {kind_of(model): model, "ARX": baseline(len(y))}, test_u, test_y, test_n_d
+    )
     findings = ["The figures are for the validation data."]
     findings += [f"In those, {repair}" for repair in repairs]
     return Checked(model, validation, findings + validation.findings())
 
 
-def _quietly(method: Callable[..., Model], *log: Array, **options: Any) -> Model:
+def _quietly(
+    method: Callable[..., Model], inputs: Array, y: Array, n_d: int, **options: Any
+) -> Model:
     """A fit warns of its notes, which the summary of the model that is kept gives once."""
+    u, d = apart(inputs, n_d)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return method(*log, **options)
+        return method(u, y, d=d, **options)
+
+
+def _validated(
+    models: dict[str, Model], inputs: Array, y: Array, n_d: int, **options: int
+) -> Validation:
+    u, d = apart(inputs, n_d)
+    return validate(models, u, y, d=d, **options)
 
 
 def _checked_on_last_rows(
-    fitted: Callable[[int], Model], baseline: Callable[[int], Model], u: Array, y: Array
+    fitted: Callable[[int], Model], baseline: Callable[[int], Model], u: Array, y: Array, n_d: int
 ) -> Checked:
     whole, split = fitted(len(y)), int(len(y) * (1 - HELD_BACK))
     whole_name = f"{kind_of(whole)}, all rows"
@@ -98,10 +117,10 @@ def _checked_on_last_rows(
         part_name = f"{kind_of(part)}, first 3/4"
         models = {whole_name: whole, part_name: part, "ARX, first 3/4": baseline(split)}
         start = max(split - GIVEN - longest_history(*models.values()), 0)
-        validation = validate(models, u[start:], y[start:], first=split - start)
+        validation = _validated(models, u[start:], y[start:], n_d, first=split - start)
     except ValueError as refusal:
         models = {whole_name: whole, "ARX, all rows": baseline(len(y))}
-        validation = validate(models, u, y, given=1)
+        validation = _validated(models, u, y, n_d, given=1)
         opening = (
             "NOT VALIDATED: the figures are for the rows that were fitted, and flatter the model. "
             f"Log a second test for --validate. With the last quarter held back, {refusal}"
@@ -111,7 +130,7 @@ def _checked_on_last_rows(
     findings = [f"The figures are for the last quarter, which '{part_name}' has not seen."]
     doubts = validation.findings(part_name)
     stable = [validation.stability(part_name, j) == "stable" for j in range(part.n_y)]
-    everywhere = validate({whole_name: whole, part_name: part}, u, y)
+    everywhere = _validated({whole_name: whole, part_name: part}, u, y, n_d)
     for rows, scores in ("the last quarter", validation), ("the whole log", everywhere):
         # The free run is the sterner test, where it means something.
         errors = (map(rms, scores.errors(name)) for name in (whole_name, part_name))

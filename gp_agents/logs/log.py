@@ -14,6 +14,7 @@ class PlantLog:
 
     `dt` is in `time_unit`, where that is known. `rows` counts the rows that were read, without
     those put in for a jump in time. `status_words` counts the cells that held each such word.
+    `d` holds the measured disturbances, if any were asked for.
     """
 
     u: Array
@@ -29,6 +30,8 @@ class PlantLog:
     runs: int = 1
     status_words: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    d: Array | None = None
+    d_names: tuple[str, ...] = ()
 
     @property
     def status_cells(self) -> int:

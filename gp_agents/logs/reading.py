@@ -25,6 +25,7 @@ def read_log(
     inputs: Columns,
     outputs: Columns,
     *,
+    disturbances: Columns = (),
     time: str | int | Literal[False] | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -34,16 +35,18 @@ def read_log(
     Give columns by name, in any letter case, or by number, from 1. The clock is found by its name
     and look, unless `time` gives its column or is False. `encoding` is for text that is neither
     Unicode nor Windows-1252, and `sheet` for a workbook with several that hold the names.
+    `disturbances` are the columns of measured ones.
     """
     inputs, outputs = _listed(inputs), _listed(outputs)
     if not (inputs and outputs):
         raise ValueError("name at least one input and one output")
+    wanted = inputs + outputs + _listed(disturbances)
     named = None if time is None or time is False else str(time)
     if isinstance(path, pd.DataFrame):
         table = frame_table(path)
     else:
-        table = file_table(Path(path), inputs + outputs, encoding, sheet)
-    positions = [table.position(name) for name in (*inputs, *outputs)]
+        table = file_table(Path(path), wanted, encoding, sheet)
+    positions = [table.position(name) for name in wanted]
     if len(set(positions)) < len(positions):
         raise ValueError("name each column only once")
     columns = [table.column(i) for i in positions]
@@ -66,12 +69,15 @@ def read_log(
         dt = timing.dt
     data, gaps = _with_gaps(values, timing)
     names, split = tuple(str(cells.name) for cells in columns), len(inputs)
+    first_d = split + len(outputs)
     return PlantLog(
         u=data[:, :split],
-        y=data[:, split:],
+        y=data[:, split:first_d],
         dt=dt,
         u_names=names[:split],
-        y_names=names[split:],
+        y_names=names[split:first_d],
+        d=data[:, first_d:] if names[first_d:] else None,
+        d_names=names[first_d:],
         clock=str(clock.cells.name) if clock else None,
         clock_form=clock.times.form if clock else None,
         time_unit=clock.times.unit if clock else None,

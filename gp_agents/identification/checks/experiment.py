@@ -3,7 +3,8 @@
 Each input needs movement of its own. What a controller does in answer to the outputs is not that,
 nor is what copies another input, and one sine or one ramp shows the plant at a single frequency.
 So each such cause is fitted to the input. If it explains nearly all, and the outputs show no sign
-of the little that is left, then many plants fit the log equally well, and it is refused.
+of the little that is left, then many plants fit the log equally well, and it is refused. Nobody
+chooses how a measured disturbance moves, so what is poor in one of those is only noted.
 """
 
 from typing import Any, NamedTuple
@@ -60,16 +61,20 @@ def check_experiment(data: Dataset) -> None:
         return  # a long log, whose few moves lie outside the sample
     _check_inputs_differ(data, index)
     waves = {j: wave for j, u in enumerate(data.logged[0].T) if (wave := _wave_of(u, index))}
+    for j in sorted(waves.keys() - range(data.planned)):
+        fact = f"{data.input_name(j)} is {waves.pop(j).kind}"
+        data.notes.append(f"{fact}, so the log says little of its lag and dead time")
     if waves:
         _check_waves(data, waves, index)
-    for j in range(data.n_u):
+    for j in range(data.planned):
         if j not in waves and data.closed_loop:
             _check_feedback(data, j, index)
 
 
 def _named(data: Dataset, kind: str, columns: Any) -> str:
-    names = data.u_names if kind == "input" else data.y_names
-    return " and ".join(column_name(kind, names, int(j)) for j in columns)
+    if kind == "input":
+        return " and ".join(data.input_name(int(j)) for j in columns)
+    return " and ".join(column_name(kind, data.y_names, int(j)) for j in columns)
 
 
 def _shows(part: Array, inputs: Array, y: Array, index: Any) -> bool:
@@ -112,15 +117,17 @@ def _check_inputs_differ(data: Dataset, index: Any) -> None:
         rests.append(standard - np.outer(part, weights))
         if all(_shows(part, rest, y, index) for rest in rests):
             continue
-        names, cure = _named(data, "input", involved), "at different times, or leave one out"
+        names, cure = _named(data, "input", involved), "them at different times, or leave one out"
+        if involved[0] >= data.planned:
+            data.notes.append(f"{names} move together, so the model holds only while they do")
+            continue
+        if involved[-1] >= data.planned:
+            cure = "the input by itself too, as in steps of the set-point"
         if _is_doubtful(part, 1.0, index):
             raise PoorExperiment(
-                f"{names} move together, so the log cannot tell their effects apart. "
-                f"Move them {cure}"
+                f"{names} move together, so the log cannot tell their effects apart. Move {cure}"
             )
-        data.notes.append(
-            f"{names} nearly move together, which blurs their effects: move them {cure}"
-        )
+        data.notes.append(f"{names} nearly move together, which blurs their effects: move {cure}")
 
 
 def _check_feedback(data: Dataset, j: int, index: Any) -> None:
@@ -144,7 +151,7 @@ def _check_waves(data: Dataset, waves: dict[int, _Wave], index: Any) -> None:
     problem = f"{', and '.join(facts)}, which is not rich enough"
     steady = np.hstack([wave.steady for wave in waves.values()])
     left = np.column_stack([wave.left for wave in waves.values()])
-    if len(waves) < data.n_u or _shows(left, u - left, y, index):
+    if len(waves) < data.planned or _shows(left, u - left, y, index):
         data.notes.append(f"{problem} to be sure of the plant's response: log {_STEPS}")
     elif _starts_unsteady(steady, y, index):
         data.notes.append(f"{problem}, so the model rests on the start-up alone: log {_STEPS}")

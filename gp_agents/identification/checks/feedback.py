@@ -41,13 +41,16 @@ _GOES_ON = 1.3  # a plant's response grows at least this much beyond its feedthr
 _RUNAWAY = 10.0  # time constants of growth in one log: no plant left to itself stays in range
 
 
-def is_closed_loop(u: Array, y: Array) -> bool:
-    """For scaled signals with NaN gaps, where u[k] acts on y[k+1] and so may depend on y[k]."""
+def is_closed_loop(u: Array, y: Array, n_d: int = 0) -> bool:
+    """For scaled signals with NaN gaps, where u[k] acts on y[k+1] and so may depend on y[k].
+
+    The last `n_d` inputs are disturbances, which no controller sets.
+    """
     index = sample_rows(u, y, _LAW_LAGS)
     if len(index) < _ROWS_PER_REGRESSOR * (u.shape[1] + 2 * y.shape[1]):
         return False
     u, y = bridged(u), bridged(y)
-    free = [j for j, values in enumerate(u.T) if not _is_programme(values, index)]
+    free = [j for j in range(u.shape[1] - n_d) if not _is_programme(u[:, j], index)]
     return any(_responds(u, y, j, index) for j in free) or (
         bool(free) and _is_unstable(u, y, index)
     )

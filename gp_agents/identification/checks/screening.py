@@ -29,23 +29,31 @@ def column_name(kind: str, names: Names, j: int) -> str:
     return f"{kind} {names[j]!r}" if names else f"{kind} {letter}[:, {j}]"
 
 
+def input_name(names: Names, j: int, planned: int) -> str:
+    """The same for an input. Those after the first `planned` are disturbances, and have names."""
+    return column_name("input" if j < planned else "disturbance", names, j)
+
+
 def screened(
-    u: Array, y: Array, u_names: Names = None, y_names: Names = None
+    u: Array, y: Array, u_names: Names = None, y_names: Names = None, n_d: int = 0
 ) -> tuple[Array, Array, list[str]]:
-    """Repaired copies of a checked log, and a note on each repair. Rows count from 0."""
+    """Repaired copies of a checked log, and a note on each repair. Rows count from 0.
+
+    The last `n_d` inputs are measured disturbances, whose sensors may miss a reading too.
+    """
     read, u, y, notes = y, u.copy(), y.copy(), list[str]()
-    breaks = breaks_in(u, y)
+    breaks, planned = breaks_in(u, y), u.shape[1] - n_d
+    for j in range(planned, u.shape[1]):
+        missing = np.isnan(u[:, j]) & ~breaks
+        notes += _interpolate(input_name(u_names, j, planned), u[:, j], missing, breaks)
     suspects = [_suspect_inputs(values) for values in u.T]
     for j, values in enumerate(y.T):
         name, missing = column_name("output", y_names, j), np.isnan(values) & ~breaks
         false = unexplained(glitches(values, may_hold=False), values, u, suspects)
         notes += _repair(name, values, false, breaks, hold=False)
-        if missing.mean() <= _MOST_FAULTY:
-            filled = _fill(values, missing, breaks, hold=False)
-            if filled.any():
-                notes.append(f"{name} has no reading in {_listed(filled)}: interpolated")
+        notes += _interpolate(name, values, missing, breaks)
     for j, false in enumerate(unanswered(suspects, u, y)):
-        notes += _repair(column_name("input", u_names, j), u[:, j], false, breaks, hold=True)
+        notes += _repair(input_name(u_names, j, planned), u[:, j], false, breaks, hold=True)
     for values, readings in zip(y.T, read.T, strict=True):
         values += corrections(u, values, (values != readings) & ~np.isnan(values))
     return u, y, notes
@@ -76,6 +84,13 @@ def _repair(name: str, values: Array, false: list[Glitch], breaks: Any, hold: bo
         for fate, rows in fates.items()
         if rows.any()
     ]
+
+
+def _interpolate(name: str, values: Array, missing: Any, breaks: Any) -> list[str]:
+    if missing.mean() > _MOST_FAULTY:
+        return []
+    filled = _fill(values, missing, breaks, hold=False)
+    return [f"{name} has no reading in {_listed(filled)}: interpolated"] if filled.any() else []
 
 
 def _fill(values: Array, wanted: Any, breaks: Any, hold: bool) -> Any:

@@ -11,6 +11,7 @@ from gp_agents.identification.describing.operating import (
     static_curve,
     trained_points,
 )
+from gp_agents.identification.describing.summary import labelled
 from gp_agents.identification.model import Model
 from gp_agents.identification.noise import BAND
 from gp_agents.identification.rows import thinned
@@ -56,8 +57,9 @@ class Panels:
     """Of a model and the physical inputs and outputs that it is checked on."""
 
     def __init__(self, model: Model, u: Array, y: Array) -> None:
-        self._model, self._u, self._y = model, u, y
-        self._u_names, self._y_names = names_of(model)
+        self._model, self._u, self._y = model, u[:, : model.n_u], y
+        u_names, self._y_names = names_of(model)
+        self._u_names = labelled(u_names, model.n_d)
         self._scale = np.hstack([model.u_scale, model.y_scale])
         self._trained = unscaled(trained_points(model), self._scale)
         self._step, self._rest = model.step_response(), operating_point(model)[0]

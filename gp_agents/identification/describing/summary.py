@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, product
 from math import floor, inf, isfinite, log10
 from typing import Any
 
@@ -34,6 +34,7 @@ class Summary:
     Attributes:
         kind: "linear", "GP", or "nonlinear" for equations with no GP.
         rivals: How many other models the intervals take in.
+        n_d: How many of the inputs, the last ones, are measured disturbances.
         u: The inputs at the operating point; `y` likewise.
         half_ranges: Those of the logged inputs, then of the outputs.
         steady: False if no steady state was found, so that the point is only a typical one.
@@ -48,6 +49,7 @@ class Summary:
     dt: float | None
     u_names: tuple[str, ...]
     y_names: tuple[str, ...]
+    n_d: int
     u: Array
     y: Array
     half_ranges: Array
@@ -91,9 +93,9 @@ class Summary:
         lines.append(f"Stability: {self.stability}{elsewhere}")
         lines.append(f"Nonlinearity: {self._how_nonlinear()}")
         lines.append("In brackets: 95% intervals" + ("" if unit else "; times are in dt's unit"))
-        for channel in self.channels:
+        for channel, source in zip(self.channels, cycle(labelled(self.u_names, self.n_d))):
             rows = _rows(channel, unit, varies=self.kind != "linear")
-            lines += ["", f"{channel.input} -> {channel.output}"]
+            lines += ["", f"{source} -> {channel.output}"]
             lines += [f"  {label:19}{figure}".rstrip() for label, figure in rows]
         lines += [""] * bool(self.notes) + [f"Note: {note}" for note in self.notes]
         return "\n".join(map(one_line, lines))
@@ -108,6 +110,12 @@ class Summary:
             f"{('slight', 'mild', 'strong')[grade]}; gains and time constants vary by up to "
             f"{self.nonlinearity:.3g} times over the trained region"
         )
+
+
+def labelled(names: tuple[str, ...], n_d: int) -> tuple[str, ...]:
+    """A model's inputs, with its disturbances marked as such."""
+    planned = len(names) - n_d
+    return (*names[:planned], *(f"{name} (disturbance)" for name in names[planned:]))
 
 
 def one_line(text: str) -> str:
@@ -171,7 +179,7 @@ def _nonlinearity(channels: list[Channel], half_u: Array) -> float:
 
 
 @one_thread
-def summarise(model: Fitted, u: Any, y: Any, seed: int) -> Summary:
+def summarise(model: Fitted, u: Any, y: Any, seed: int, n_d: int) -> Summary:
     (u_names, y_names), kind = names_of(model), kind_of(model)
     n_u, (rest, firm) = len(u_names), operating_point(model, u, y)
     curves = [static_curve(model, rest, i) for i in range(n_u) if kind != "linear"]
@@ -188,6 +196,7 @@ def summarise(model: Fitted, u: Any, y: Any, seed: int) -> Summary:
         dt=model.dt,
         u_names=u_names,
         y_names=y_names,
+        n_d=n_d,
         u=unscaled(rest.u, model.u_scale),
         y=unscaled(rest.y, model.y_scale),
         half_ranges=np.append(model.u_scale[1], model.y_scale[1]),

@@ -65,6 +65,7 @@ def identify_ode(
     *,
     dt: float,
     parameters: Mapping[str, float],
+    d: Any = None,
     x0: Any = None,
     output: Callable[..., Any] | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
@@ -73,6 +74,7 @@ def identify_ode(
     delay: int | Sequence[int] = 0,
     u_names: Sequence[str] | None = None,
     y_names: Sequence[str] | None = None,
+    d_names: Sequence[str] | None = None,
 ) -> GreyBox:
     """Fit dx/dt = rates(x, u, **parameters) to a log, with a GP for what it misses.
 
@@ -80,17 +82,23 @@ def identify_ode(
 
     Args:
         parameters: A first guess at each. It keeps its sign, unless it is zero or has `bounds`.
+        d: Measured disturbances. `rates` takes each by its name in `d_names`, like a parameter.
         x0: A guess at the first state. Without it, the states are the outputs.
         bounds: (low, high) for some parameters; None is no bound.
         fixed: The names of parameters that stay as given.
         gp: Whether to try a GP. It is kept only if it helps on held-back rows.
-        delay: Dead time in samples, for all inputs or for each.
+        delay: Dead time in samples, for all inputs and disturbances or for each.
     """
     if not callable(rates) or not (output is None or callable(output)):
         raise TypeError("rates, the first argument, must be a function, and so must any output")
     dt, guesses = positive("dt", dt), checked_guesses(parameters)
     names, unknowns = unknowns_of(guesses, bounds, fixed)
-    data = Dataset(u, y, dt=dt, u_names=u_names, y_names=y_names, invents_rest=False)
+    data = Dataset(
+        u, y, d=d, dt=dt, u_names=u_names, y_names=y_names, d_names=d_names, invents_rest=False
+    )
+    measured = list(data.u_names or ())[data.planned :]
+    if both := set(measured) & set(guesses):
+        raise ValueError(f"{min(both)!r} is a measured disturbance, so it cannot be a parameter")
     lags = _checked_lags(delay, data.n_u)
     data.check(lags)
     _check_experiment(data)
@@ -100,8 +108,9 @@ def identify_ode(
     n_x, home = len(x), np.concatenate([x, unscaled(first_u, data.u_scale), unknowns["guess"]])
     constants = {name: guess for name, guess in guesses.items() if name not in names}
     sizes = np.where(x == 0, 1.0, np.abs(x))
+    counts, keywords = (n_x, data.planned), measured + names
     dynamics = OdeDynamics(
-        rates=UserFunction("rates", partial(rates, **constants), (n_x, data.n_u), names, home, n_x),
+        rates=UserFunction("rates", partial(rates, **constants), counts, keywords, home, n_x),
         output=output and UserFunction("output", output, (n_x,), (), x, data.n_y),
         unknowns=unknowns,
         dt=dt,

@@ -59,12 +59,12 @@ def _measure(
     starting: bool,
 ) -> None:
     """Add noise, and write the observation, reward and status of the running or starting lanes."""
-    y_size, past_size, steps, tracked = layout[0], layout[1], layout[2], layout[3:]
+    y_size, past_size, steps, preview = layout[0], layout[1], layout[2], layout[3]
+    tracked = layout[4:]
     process_std, sensor_std, lowest, highest = outputs[0], outputs[1], outputs[2], outputs[3]
     resolution = outputs[4]
     n_y, n_u, n_tracked = outputs.shape[1], action.shape[1], reference.shape[2]
     sensor_column, last = noise.shape[2] - n_y, reference.shape[1] - 1
-    preview = (obs.shape[1] - past_size) // n_tracked
     samples, total_cost = 0, 0.0
     for lane in range(len(state)):
         if counters[lane, STATUS] != (STARTING if starting else RUNNING):
@@ -132,14 +132,19 @@ class Lanes:
         self._outputs = np.vstack(
             [task.noise_levels, space.low[: spec.n_y], space.high[: spec.n_y], task.rounding]
         )
-        self._layout = np.array([spec.y_lags * spec.n_y, spec.past_size, steps, *spec.tracked])
+        self._layout = np.array(
+            [spec.y_lags * spec.n_y, spec.past_size, steps, spec.preview, *spec.tracked]
+        )
         self._q = float(task.q)
         self._episode_rows = task.steps + 1
         # Drawing ahead leaves the stream unchanged only if nothing else draws from it.
-        alone = count > 1 and not (self._random or plant.restart or plant.simulator)
+        drawn = self._random or plant.restart or plant.simulator or task.d_noise_levels.any()
+        alone = count > 1 and not drawn
         episodes = max(1, _NOISE_BLOCK // self._episode_rows) if alone else 1
         sources = 2 if task.noise_levels.any(axis=1).all() else 1
         self._noise = np.zeros((count, episodes * self._episode_rows, sources * spec.n_y))
+        self._measures = spec.n_d > 0
+        self._readings = np.zeros((count, self._episode_rows, spec.n_d))  # of the disturbances
         self._advance = plant.advance
         self._simulator = plant.simulator() if plant.simulator else None
         self._u, self._p = np.zeros((count, spec.n_u)), np.zeros((count, len(plant.parameters)))
@@ -166,8 +171,25 @@ class Lanes:
         self.counters[lanes, NOISE_ROW] = rows * ~spent
         self.counters[lanes, STATUS] = STARTING
         self._restart(lanes, rngs)
+        for lane in lanes.tolist() if self._measures else ():
+            self._draw_readings(lane, rngs[lane])
         self.queue[lanes] = self.action[lanes] = self._rest
         self._measure(True)
+
+    def _draw_readings(self, lane: int, rng: np.random.Generator) -> None:
+        """Last of all, so that a seed gives the same episode whatever is measured."""
+        task, schedule = self.task, self.schedule[lane if self._random else 0]
+        rows = np.minimum(np.arange(self._episode_rows), len(schedule) - 1)
+        readings = self._readings[lane]
+        readings[:] = schedule[rows[:, None], [*task.measured_columns.values()]]
+        if task.d_noise_levels.any():
+            readings += task.d_noise_levels * rng.standard_normal(readings.shape)
+
+    def _show_readings(self) -> None:
+        spec, lanes = self.task.spec, np.arange(len(self.obs))[:, None]
+        rows = self.counters[:, CLOCK, None] + np.arange(spec.d_preview)
+        shown = self._readings[lanes, np.minimum(rows, self._episode_rows - 1)]
+        self.obs[:, spec.d_start :] = shown.reshape(len(lanes), -1)
 
     def _restart(self, lanes: Any, rngs: Sequence[np.random.Generator]) -> None:
         plant = self.task.plant
@@ -227,3 +249,5 @@ class Lanes:
             self.meter,
             starting,
         )
+        if self._measures:
+            self._show_readings()

@@ -11,6 +11,7 @@ from gp_envs.checks import Array, columns, numbers, positive, whole
 from gp_envs.spec import LoopSpec
 
 MAX_STEPS = 10_000_000
+_DEFAULT_STEPS, _DISTURBED_STEPS, _DEFAULT_HOLDS = 200, 2000, (25, 50)
 
 
 class Reference(ABC):
@@ -141,7 +142,17 @@ def as_reference(signal: Any) -> Reference:
     return _Drawn(signal) if callable(signal) else Steps(numbers("a signal", signal))
 
 
-def default_reference(spec: LoopSpec, steps: int = 200) -> RandomSteps:
+def default_reference(spec: LoopSpec, steps: int = _DEFAULT_STEPS) -> Reference:
     """Random steps in the middle half of `y_range`, for a plant that brings no task."""
+    if not spec.tracked:
+        return Steps(0.0, steps)  # which only sets the length
     middle, half = spec.y_scale[:, list(spec.tracked)]
-    return RandomSteps(middle - half / 2, middle + half / 2, steps, hold=(25, 50))
+    return RandomSteps(middle - half / 2, middle + half / 2, steps, hold=_DEFAULT_HOLDS)
+
+
+def default_disturbances(spec: LoopSpec) -> dict[str, Reference]:
+    """Likewise in `d_range`, by name. They last well beyond the default reference."""
+    return {
+        name: RandomSteps(middle - half / 2, middle + half / 2, _DISTURBED_STEPS, _DEFAULT_HOLDS)
+        for name, (middle, half) in zip(spec.d_names, spec.d_scale.T, strict=True)
+    }

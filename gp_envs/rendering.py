@@ -1,4 +1,4 @@
-"""Draws an episode so far: outputs against the reference, and inputs."""
+"""Draws an episode so far: outputs against the reference, measured disturbances, and inputs."""
 
 from typing import Any
 
@@ -46,16 +46,17 @@ class Renderer:
     def _draw(self, figure: Figure) -> None:
         spec = self._spec
         figure.clear()
-        *outputs, inputs = figure.subplots(spec.n_y + 1, sharex=True)
+        *outputs, inputs = figure.subplots(spec.n_y + spec.n_d + 1, sharex=True)
         inputs.set(xlim=(0, self._steps * spec.dt), xlabel="time")
         inputs.set_ylabel(", ".join(spec.u_names), parse_math=False)
         if not self._history:
             return
         obs, actions = map(np.array, zip(*self._history, strict=True))
         time = spec.dt * np.arange(len(obs))
-        for j, axes in enumerate(outputs):
-            axes.plot(time, obs[:, j])
-            axes.set_ylabel(spec.y_names[j], parse_math=False)
+        columns = [*range(spec.n_y), *range(spec.d_start, spec.d_start + spec.n_d)]
+        for axes, column, name in zip(outputs, columns, spec.y_names + spec.d_names, strict=True):
+            axes.plot(time, obs[:, column])
+            axes.set_ylabel(name, parse_math=False)
         for column, j in enumerate(spec.tracked, spec.past_size):
             outputs[j].plot(time + spec.dt, obs[:, column], "k--", drawstyle="steps-mid")
         inputs.plot(time, actions, drawstyle="steps-pre")

@@ -148,6 +148,11 @@ class LoopSpec:
         """Rows: the middle of `d_range` and half its width."""
         return middle_and_half_width(*self.d_range or ((), ()))
 
+    @cached_property
+    def input_scale(self) -> Array:
+        """That of a model's inputs: `u_scale`, then `d_scale`."""
+        return np.hstack([self.u_scale, self.d_scale])
+
     @property
     def idle_input(self) -> Array:
         """The input nearest to zero, which a plant is taken to be under if nobody says."""

@@ -31,6 +31,8 @@ class Oracle(Agent):
             raise UnsuitablePlant(
                 "Oracle needs an environment whose equations and state it can see: use GPMPC"
             )
+        if not true.loop_spec.tracked:
+            raise UnsuitablePlant("Oracle follows a reference, but no output is tracked: use GPMPC")
         super().__init__(env, seed=seed)
         spec, self._env = self.spec, true
         longest = MAX_MOVES // spec.n_u

@@ -22,6 +22,7 @@ class Episode:
         failure: Why the episode ended early, or "".
         decisions: The agent's `decision` at each step, if asked for.
         true_y: y without the sensor's noise and rounding.
+        d: The reading of each measured disturbance when u[k] was chosen.
     """
 
     y: Array
@@ -32,6 +33,7 @@ class Episode:
     failure: str = ""
     decisions: list[Any] = field(default_factory=list)
     true_y: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    d: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
     def criterion(self, m: int = 1) -> float:
         """J_m: the squared errors from sample m on, over the whole length. Infinite on failure."""
@@ -83,10 +85,11 @@ def rollout(env: Any, agent: Any, seed: int, *, decisions: bool = False) -> Epis
     r = _padded(observations[:-1, spec.past_size :][:, : spec.n_tracked], steps, spec.n_tracked)
     errors = np.sum((y[:, list(spec.tracked)] - r) ** 2, axis=1)
     u, times = _padded(applied, steps, spec.n_u), _padded(seconds, steps, 1)[:, 0]
-    return Episode(y, r, u, times, errors, failure, made, _padded(true_y, steps, spec.n_y))
+    d = _padded(observations[:-1, spec.d_start :][:, : spec.n_d], steps, spec.n_d)
+    return Episode(y, r, u, times, errors, failure, made, _padded(true_y, steps, spec.n_y), d)
 
 
 def _padded(rows: Any, steps: int, width: int) -> Array:
     out = np.full((steps, width), np.nan)
-    out[: len(rows)] = np.reshape(rows, (-1, width))
+    out[: len(rows)] = np.reshape(rows, (len(rows), width))
     return out

@@ -11,10 +11,11 @@ from gp_agents.dynamics.simulation import Simulator
 from gp_agents.scale import identity
 from gp_envs.checks import Array
 from gp_envs.plants.base import Plant
-from gp_envs.references import default_reference
+from gp_envs.references import Steps, default_disturbances, default_reference
 from gp_envs.spec import LoopSpec
 
 _LOOKAHEAD = 20  # samples past the delay that the oracle plans over
+_FIRST_HOLD = 25  # samples before a disturbance first steps
 
 
 def short_runs(
@@ -53,14 +54,19 @@ class ModelPlant(Derives):
         return Simulator(dynamics, self._weights, identity(dynamics.n_u), identity(dynamics.n_y))
 
     def plant(self, spec: LoopSpec, regressors: Array) -> Plant:
-        """One that starts from these regressors, at rest under their acting input."""
+        """One that starts from these regressors, at rest under their acting input.
+
+        Its parameters are the measured disturbances, which start where the regressors have them.
+        """
         (state,), (rest,) = self._simulator.points(regressors[None])
         y, delay = regressors[: spec.n_y], self._dynamics.lags.longest_delay
+        signals = zip(default_disturbances(spec).items(), rest[spec.n_u :], strict=True)
         return Plant(
             spec=spec,
             advance=self.advance,
             start=np.concatenate([y, y, state, np.tile(rest, delay)]),
-            rest_input=rest,
+            rest_input=rest[: spec.n_u],
+            parameters={name: Steps(d, _FIRST_HOLD) + signal for (name, signal), d in signals},
             reference=default_reference(spec),
             process_noise=bool(np.all(self._sensors["process"] > self._sensors["noise"])),
             lookahead=_LOOKAHEAD + delay,
@@ -69,7 +75,7 @@ class ModelPlant(Derives):
     def advance(self, lanes: Array, u: Array, parameters: Array) -> None:
         n_u, n_y, n_x = self._dynamics.n_u, self._dynamics.n_y, self._dynamics.n_x
         y, own_y, states, waiting = np.split(lanes, [n_y, 2 * n_y, 2 * n_y + n_x], axis=1)
-        inputs, simulator = np.hstack([u, waiting]), self._simulator
+        inputs, simulator = np.hstack([u, parameters, waiting]), self._simulator
         disturbed = states + (y - own_y) @ simulator.system.entry.T
         acting = n_u * np.array(self._dynamics.lags.delays(n_u)) + np.arange(n_u)
         step = simulator.linearise(disturbed, inputs.take(acting, axis=1))

@@ -1,5 +1,6 @@
 """Plants from difference and differential equations written in Python."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,7 +11,7 @@ from gp_envs.checks import Array, numbers, sized
 from gp_envs.custom import ode
 from gp_envs.env import TrackingEnv
 from gp_envs.plants.base import Plant
-from gp_envs.references import default_reference
+from gp_envs.references import default_disturbances, default_reference
 from gp_envs.spec import LoopSpec
 
 _LOOKAHEAD = 20  # the oracle's horizon where one step is not enough, as on the built-in plants
@@ -54,7 +55,8 @@ class Simulation:
             start=self._state(0, self.x0, None, {}),
             first_outputs=self._first_outputs if self.has_output and self.names else None,
             reference=default_reference(self.spec),
-            parameters=dict.fromkeys(self.names, 0.0),  # the task's signals replace these values
+            # The task's signals replace these.
+            parameters=dict.fromkeys(self.names, 0.0) | default_disturbances(self.spec),
             process_noise=not self.continuous and not self.has_output,
             lookahead=1 if len(self.x0) == self.spec.n_u == 1 else _LOOKAHEAD,
         )
@@ -120,6 +122,11 @@ class Simulation:
         return dict(zip(self.names, p, strict=True))
 
 
+def parameter_names(spec: LoopSpec, options: dict[str, Any]) -> tuple[str, ...]:
+    """Those that the task sets. A measured disturbance is one, under its name in the spec."""
+    return tuple(dict.fromkeys([*(options.get("parameters") or {}), *spec.d_names]))
+
+
 def _plain(values: Array) -> Any:
     return values[0] if len(values) == 1 else values.copy()
 
@@ -138,6 +145,17 @@ class _Functions:
         return self.measure(_plain(x))
 
 
+def _check_takes(function: Callable[..., Any], d_names: tuple[str, ...]) -> None:
+    for name in d_names:
+        try:
+            inspect.signature(function).bind_partial(**{name: 0.0})
+        except TypeError:
+            raise ValueError(
+                f"the spec measures {name!r}, so the plant's function needs an argument of that "
+                "name: add one, or change d_names"
+            ) from None
+
+
 def _from_functions(
     functions: _Functions, spec: LoopSpec, x0: Any, continuous: bool, options: dict[str, Any]
 ) -> TrackingEnv:
@@ -145,7 +163,8 @@ def _from_functions(
     has_output = functions.measure is not None
     if not has_output and len(x) < spec.n_y:
         raise ValueError(f"x0 must start with the {spec.n_y} outputs, got {x0!r}")
-    names = tuple(options.get("parameters") or {})
+    names = parameter_names(spec, options)
+    _check_takes(functions.function, spec.d_names)
     return Simulation(functions, spec, x, names, continuous, has_output).environment(options)
 
 
@@ -160,7 +179,7 @@ def from_function(
     """A difference equation x+ = step(x, u, **parameters). Single values come as plain numbers.
 
     The outputs are `output(x)`, with measurement noise, or else the first entries of x, with
-    process noise.
+    process noise. A disturbance in the spec is a parameter, named as in `d_names`.
     """
     return _from_functions(_Functions(step, output), spec, x0, False, options)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gp_envs.checks import Array, sized
-from gp_envs.custom.equations import Simulation
+from gp_envs.custom.equations import Simulation, parameter_names
 from gp_envs.env import TrackingEnv
 from gp_envs.spec import LoopSpec
 
@@ -17,6 +17,7 @@ def from_control(system: Any, spec: LoopSpec, *, x0: Any = None, **options: Any)
     """A python-control system without direct feedthrough: linear or not, continuous or discrete.
 
     Time starts at zero in each episode. `parameters=` sets entries of the system's `params`.
+    If the spec has disturbances, they are the system's last inputs.
     """
     import control
 
@@ -24,9 +25,10 @@ def from_control(system: Any, spec: LoopSpec, *, x0: Any = None, **options: Any)
         raise TypeError(
             f"expected a tf, ss or nlsys of python-control, got {type(system).__name__}"
         )
-    if (system.ninputs, system.noutputs) != (spec.n_u, spec.n_y):
+    if (system.ninputs, system.noutputs) != (spec.n_u + spec.n_d, spec.n_y):
+        disturbances = f", {spec.n_d} disturbances" * bool(spec.n_d)
         raise ValueError(
-            f"the spec has {spec.n_u} inputs and {spec.n_y} outputs, "
+            f"the spec has {spec.n_u} inputs{disturbances} and {spec.n_y} outputs, "
             f"the system {system.ninputs} and {system.noutputs}"
         )
     if isinstance(system, control.TransferFunction):
@@ -46,8 +48,8 @@ def from_control(system: Any, spec: LoopSpec, *, x0: Any = None, **options: Any)
     if continuous and linear:
         system, continuous = system.sample(spec.dt), False  # exact under a held input
 
-    names = tuple(options.get("parameters") or {})
-    known = {} if linear else system.params
+    names = parameter_names(spec, options)
+    known = [*spec.d_names, *({} if linear else system.params)]
     if unknown := set(names) - set(known):
         listed = ", ".join(known) or "none"
         raise ValueError(f"unknown parameter {min(unknown)!r}; the system's params are: {listed}")
@@ -63,13 +65,19 @@ class _System:
     spec: LoopSpec
 
     def dynamics(self, t: float, x: Array, u: Array, parameters: dict[str, float]) -> Any:
-        return self.system.dynamics(t, x.copy(), u.copy(), parameters or None)
+        return self.system.dynamics(t, x.copy(), *self._arguments(u, parameters))
+
+    def _arguments(self, u: Array, parameters: dict[str, float]) -> tuple[Array, Any]:
+        """The system's inputs, and its params."""
+        params, spec = dict(parameters), self.spec
+        d = [params.pop(*pair) for pair in zip(spec.d_names, spec.d_scale[0], strict=True)]
+        return np.append(u, d), params or None
 
     def output(self, t: float, x: Array, u: Array | None, parameters: dict[str, float]) -> Any:
         """Feedthrough may show only in some states of a nonlinear system, so each is checked."""
-        y = self.system.output(t, x.copy(), self.spec.u_scale[0].copy(), parameters or None)
+        y = self.system.output(t, x.copy(), *self._arguments(self.spec.u_scale[0], parameters))
         if u is not None:
-            change = self.system.output(t, x.copy(), u.copy(), parameters or None) - y
+            change = self.system.output(t, x.copy(), *self._arguments(u, parameters)) - y
             if np.any(np.abs(change) > _ROUNDING * (self.spec.y_scale[1] + np.abs(y))):
                 raise ValueError(
                     "the system has direct feedthrough, but u[k] may act only from y[k+1] on"

@@ -37,6 +37,7 @@ class Plant:
         first_outputs: `first_outputs(x, p)` corrects one lane's first outputs for its parameters.
         rest_input: The input before the first step; zero, clipped to the range, if None.
         parameters: Names of the columns of `p`, each with its nominal value or signal.
+            Those that the spec has among its `d_names` are measured.
         load: The signal that is added to the input.
         noise_std: The deviation of the noise, if the spec is not to show it.
         resolution: The step to which each measurement is rounded; 0 for none.

@@ -36,7 +36,7 @@ def heater() -> Plant:
     """GPHeater-v0: a flow heater with dead time, disturbed by its feed temperature.
 
     Dynamics: 0.6 exp(-18 s) / ((60 s + 1)(10 s + 1)) from the power, and exp(-24 s) / (40 s + 1)
-        from the parameter `feed`, which is not measured.
+        from the parameter `feed`, which `measured=["feed"]` shows.
     Noise: measurement, 0.1 °C, rounded to 0.1.
     Task: 600 samples of 3 s, from rest at 50 °C under 50%; set-point and feed step in turn.
     """

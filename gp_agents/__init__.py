@@ -15,6 +15,7 @@ _HOMES = {
     "Controller": "controllers.loop",
     "Law": "controllers.loop",
     "Phase": "controllers.loop",
+    "Status": "controllers.status",
     "ModelController": "controllers.model_based",
     "Estimator": "estimation.estimator",
     "Dynamics": "dynamics.interface",
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
     from gp_agents.controllers.loop import Phase as Phase
     from gp_agents.controllers.model_based import ModelController as ModelController
     from gp_agents.controllers.mpc import GPMPC as GPMPC
+    from gp_agents.controllers.status import Status as Status
     from gp_agents.dynamics.interface import Dynamics as Dynamics
     from gp_agents.dynamics.plain import PlainDynamics as PlainDynamics
     from gp_agents.estimation.estimator import Estimator as Estimator

@@ -107,12 +107,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _is_ours(cls: type) -> bool:
+def is_ours(cls: type) -> bool:
     return cls.__module__.startswith("gp_agents.")
 
 
 def _name_of(cls: type) -> str:
-    return cls.__name__ if _is_ours(cls) else f"{cls.__module__}:{cls.__qualname__}"
+    return cls.__name__ if is_ours(cls) else f"{cls.__module__}:{cls.__qualname__}"
 
 
 def _attribute(owner: Storable, name: str) -> str:
@@ -124,7 +124,7 @@ def _attribute(owner: Storable, name: str) -> str:
 def _declared_state(cls: type) -> dict[str, bool]:
     """Each name, and whether it is ours. A user's own state may take any shape."""
     bases = reversed(cls.__mro__)
-    return {name: _is_ours(base) for base in bases for name in vars(base).get("saved_state", ())}
+    return {name: is_ours(base) for base in bases for name in vars(base).get("saved_state", ())}
 
 
 def _kept(owner: Storable, name: str) -> Any:
@@ -148,7 +148,7 @@ def _settings_of(owner: Storable) -> dict[str, Any]:
     cls = type(owner)
     wanted, declared = set(cls._arguments()), set(cls.saved_settings)
     parameters = inspect.signature(cls).parameters
-    if _is_ours(cls):  # an optional argument of ours may end up in the state instead
+    if is_ours(cls):  # an optional argument of ours may end up in the state instead
         wanted = {name for name in wanted if parameters[name].default is inspect.Parameter.empty}
     if wanted - declared or (declared - set(parameters) and not _passes_options_on(cls)):
         raise _how_to_save(cls)
@@ -162,7 +162,7 @@ def _passes_options_on(cls: type) -> bool:
 def _state_of(owner: Storable) -> dict[str, Any]:
     """A part that the constructor makes needs only its state."""
     cls = type(owner)
-    if not (_is_ours(cls) or "saved_state" in vars(cls)):
+    if not (is_ours(cls) or "saved_state" in vars(cls)):
         raise _how_to_save(cls)
     state = {}
     for name, ours in _declared_state(cls).items():

@@ -93,13 +93,17 @@ class FilteredPID(Agent):
 
     def _step(self) -> tuple[float, float, float]:
         gains = self.gains
-        y = self._output()
+        y, r = self._output(), self.signals.references().item(0)
         if self._running:
             filtered, integral = self._memory.tolist()
         else:
             filtered = y
             integral = resting_integral(gains, y, self._shown_input())
-        return pid_step(gains, filtered, integral, y, self.signals.references().item(0))
+            if self.signals.taking_over:  # the old controller has answered the present error
+                integral -= gains.kp * gains.weight * (r - y)
+        if self.signals.patched:  # an error that is not measured must not be integrated
+            gains = gains._replace(ki=0.0)
+        return pid_step(gains, filtered, integral, y, r)
 
     def _decide(self) -> Array:
         return np.array(self._step()[:1])

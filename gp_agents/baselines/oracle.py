@@ -53,7 +53,7 @@ class Oracle(Agent):
         super().reset(applied)
         self._warm: Array | None = None
         self._plan: Array | None = None
-        self._last = np.zeros(self.spec.n_u)
+        self._last = np.zeros(self.spec.n_u) if applied is None else self.actuator.last
 
     def _settings(self) -> dict[str, Any]:
         raise TypeError("an Oracle cannot be saved: it holds its environment")

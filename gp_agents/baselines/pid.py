@@ -6,8 +6,9 @@ import numpy as np
 
 from gp_agents.baselines import pid_design
 from gp_agents.controllers.agent import Agent
-from gp_agents.controllers.commissioning import least_samples
 from gp_agents.controllers.excitation import RandomLevels
+from gp_agents.controllers.own_fit import least_samples
+from gp_agents.controllers.settings import Setting
 from gp_agents.identification.arx import GivenLags
 from gp_agents.identification.dataset import Dataset
 from gp_agents.identification.methods import arx_model
@@ -45,37 +46,44 @@ class PID(Agent):
         self._units = spec.u_scale[1][:, None] / spec.y_scale[1, self._tracked]
         self._gains = np.zeros((4, spec.n_u, spec.n_tracked))
         if gains is not None:
-            given = numbers("gains", gains)
-            if given.size != self._gains.size or not np.isfinite(given).all():
-                raise ValueError(
-                    f"gains must be finite, of shape {self._gains.shape}, got {gains!r}"
-                )
-            self._gains = given.reshape(self._gains.shape) / self._units
+            self._retune("gains", gains)
         self._log = np.zeros((0, spec.n_u + spec.n_y))
         self._stride, self._u = _FIRST_STRIDE, np.zeros(spec.n_u)
         self._memory = np.zeros(spec.n_tracked, pid_design.MEMORY)
         self._applied = np.zeros(spec.n_u)
         self._compile()
 
-    @property
+    @Setting
     def gains(self) -> Array:
         return self._gains * self._units
+
+    def _retune(self, name: str, value: Any) -> None:
+        if name != "gains":
+            return super()._retune(name, value)
+        given = numbers("gains", value)
+        if given.size != self._gains.size or not np.isfinite(given).all():
+            raise ValueError(f"gains must be finite, of shape {self._gains.shape}, got {value!r}")
+        self._gains = given.reshape(self._gains.shape) / self._units
 
     def _present(self) -> tuple[Array, Array]:
         """The tracked outputs and their reference. A new episode starts from rest."""
         signals = self.signals
         y = signals.now[self._tracked]
+        r = signals.references(self.spec.delay)[0]
         if not signals.continues:
-            self._memory["y"] = self._memory["y_before"] = self._memory["r"] = y
+            self._memory["y"] = self._memory["y_before"] = y
+            self._memory["r"] = r if signals.taking_over else y  # the old controller had its kick
             inputs = signals.history()[1]
             self._applied = inputs[0].copy() if len(inputs) else np.zeros(self.spec.n_u)
-        return y, signals.references(self.spec.delay)[0]
+        return y, r
 
     def _make_room(self, state: dict[str, Any]) -> None:
         self._log = np.zeros((len(state["log"]), self._log.shape[1]))
 
     def _decide(self) -> Array:
         y, r = self._present()
+        if self.signals.patched:  # an error that is not measured must not be integrated
+            return self._applied
         _law(self._gains, self._memory, y, r, self._applied, self._u)
         return self._u
 

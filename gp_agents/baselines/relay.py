@@ -8,6 +8,7 @@ from gp_agents.baselines.amigo import FirstOrder, fit_first_order, tuned_gains
 from gp_agents.baselines.filtered_pid import FilteredPID
 from gp_agents.baselines.relay_experiment import RelayExperiment
 from gp_agents.controllers.agent import Agent
+from gp_agents.controllers.status import UNSURE
 from gp_agents.threads import one_thread
 from gp_envs.checks import Array
 
@@ -26,6 +27,7 @@ class RelayTuner(FilteredPID):
         super().__init__(env, seed=seed)
         self._experiment = RelayExperiment()
         self._model = np.zeros(len(FirstOrder._fields))
+        self._signs = UNSURE
         self._compile()
 
     @property
@@ -38,6 +40,13 @@ class RelayTuner(FilteredPID):
         super().reset(applied)
         if not self._experiment.done:
             self._experiment = RelayExperiment()
+
+    @property
+    def _experimenting(self) -> bool:
+        return super()._experimenting or not self._experiment.done
+
+    def _own_signs(self) -> int:
+        return 0 if self._experiment.done else UNSURE
 
     def _decide(self) -> Array:
         if self._experiment.done:

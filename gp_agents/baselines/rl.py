@@ -29,7 +29,7 @@ class RLAgent(Agent):
     _squashed = True
     learns_in_stages = True
     saved_settings = ("settings",)
-    saved_state = ("weights", "statistics")
+    saved_state = ("weights", "statistics", "load")
 
     def __init__(
         self, env: Any, *, settings: dict[str, Any] | None = None, seed: int | None = None
@@ -48,6 +48,7 @@ class RLAgent(Agent):
         size = len(features(self.spec, self.signals.now))
         self.statistics = (np.zeros(size), np.ones(size), 1e-4)  # mean, variance and count
         self._trainer: Any = None
+        self._load = np.zeros(self.spec.n_u)
         self._compile()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -88,13 +89,24 @@ class RLAgent(Agent):
             if name.startswith(prefix) and name.endswith("weight")
         ]
 
+    def reset(self, applied: Any = None) -> None:
+        super().reset(applied)
+        self._load[:] = 0.0
+
     def _decide(self) -> Array:
+        """After a takeover, what the policy would need to hold the plant at rest is a load."""
+        signals, spec = self.signals, self.spec
+        if signals.taking_over:
+            at_rest = signals.now.copy()
+            at_rest[spec.past_size : spec.d_start] = np.tile(at_rest[[*spec.tracked]], spec.preview)
+            self._load = signals.history()[1][0] - self._policy(at_rest)
+        return self._policy(signals.now) + self._load
+
+    def _policy(self, obs: Array) -> Array:
         if not self._layers:
             return np.zeros(self.spec.n_u)
         mean, variance, _ = self.statistics
-        x = np.clip(
-            (features(self.spec, self.signals.now) - mean) / np.sqrt(variance + 1e-8), -CLIP, CLIP
-        )
+        x = np.clip((features(self.spec, obs) - mean) / np.sqrt(variance + 1e-8), -CLIP, CLIP)
         policy = self.settings["policy_kwargs"]
         activation = ACTIVATIONS[policy.get("activation_fn", "ReLU")]
         for weight, bias in self._layers[:-1]:

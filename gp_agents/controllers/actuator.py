@@ -70,6 +70,11 @@ class Actuator(Storable):
         """The scaled input that the next move counts from."""
         return np.clip(scaled(self._last, self._scale), -1.0, 1.0)
 
+    @property
+    def position(self) -> Array | None:
+        """The physical input that the plant is known to be under, if any."""
+        return self._last.copy() if self._located else None
+
     def assume(self, u: Array) -> None:
         """Take the plant to be under this scaled input, unless more is known."""
         if not self._located:

@@ -1,32 +1,37 @@
-"""How a controller comes by a model of its own: it logs samples, and fits them."""
+"""How a controller comes by a model of its own: it logs samples, and has them fitted.
 
-from functools import cache
+A fit is made in another process. A simulation waits for it, so that a seed repeats exactly. A loop
+in real time goes on, and takes the model when it comes.
+"""
+
+from concurrent.futures import Future
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gp_agents import background
+from gp_agents.controllers.own_fit import (
+    ROWS_TO_CHOOSE_LAGS,
+    Fitted,
+    OwnFit,
+    Use,
+    in_parts,
+    lags_of,
+    least_samples,
+)
+from gp_agents.controllers.pace import Pace
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.nominal import NominalFunction, checked_nominal
 from gp_agents.estimation.contest import Contest
 from gp_agents.estimation.mixture import FittedBelief
-from gp_agents.gp.families import (
-    DEFAULT_KERNEL,
-    KernelChoice,
-    checked_choice,
-    scaled_kernel,
-    with_parts,
-)
-from gp_agents.gp.kernels import Kernel
-from gp_agents.identification import methods
-from gp_agents.identification.arx import GivenLags
-from gp_agents.identification.dataset import MAX_REGRESSORS, MIN_ROWS, Dataset
+from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice, checked_choice, scaled_kernel
+from gp_agents.identification.dataset import MAX_REGRESSORS
 from gp_agents.identification.model import Model
 from gp_agents.identification.prior import blank_model, prior_model
-from gp_agents.identification.rows import columns_of, rows_with_history
 from gp_agents.scale import scaled, unscaled
 from gp_agents.storage import Storable
 from gp_envs.checks import Array, whole
-from gp_envs.spec import LoopSpec
 
 _FIRST_FIT = 48  # samples; an earlier fit is surer of itself than it should be
 _GROWTH = 1.6  # of the wait from one fit to the next
@@ -36,25 +41,6 @@ _PATIENCE = 10  # samples between looks at whether a fit is needed
 # A fit is needed if the bank's errors, in half-ranges, exceed the noise by this factor and are not
 # negligible; or, where the noise is not given, if they exceed any usual sensor's.
 _OVER_NOISE, _NEGLIGIBLE, _POOREST_SENSOR = 1.5, 0.005, 0.04
-_FROZEN_ROWS = 12  # of one reading: a healthy sensor seldom gives so many, and only at rest
-_SPARE_ROWS = 5  # beyond the least that can be fitted, since lags use some up
-_ROWS_PER_REGRESSOR = 3
-_ROWS_TO_CHOOSE_LAGS = 100  # a shorter log cannot tell them apart
-
-
-def least_samples(spec: LoopSpec) -> int:
-    """How many a first fit needs."""
-    width = spec.past_size + spec.n_u - spec.delay * spec.n_u
-    return max(MIN_ROWS + _SPARE_ROWS, _ROWS_PER_REGRESSOR * width)
-
-
-def _without_frozen_runs(y: Array, rows: int) -> Array:
-    """A copy with NaN for each reading that is repeated this many times running."""
-    kept = y.copy()
-    for values in kept.T:
-        run = np.cumsum(np.diff(values, prepend=np.nan) != 0)
-        values[np.bincount(run)[run] >= rows] = np.nan
-    return kept
 
 
 class Commissioning(Storable):
@@ -67,22 +53,24 @@ class Commissioning(Storable):
     Attributes:
         log: Rows [u[k-1], y[k]] in the spec's scale, with a row of NaN before each run.
         running: Whether the loop still logs and fits by itself.
+        awaited: Whether a fit is due, and has not come yet.
     """
 
-    saved_state = ("log", "running", "until_fit", "wait")
+    saved_state = ("log", "running", "until_fit", "wait", "awaited")
 
     def __init__(
         self,
-        spec: LoopSpec,
+        use: Use,
         kernel: KernelChoice,
         nominal: NominalFunction | None,
         *,
         exact: bool = False,
         eager: bool = False,
     ) -> None:
-        self._spec, self._exact = spec, exact
+        spec = self._spec = use.spec
+        self._use, self._exact, self.awaited = use, exact, False
         self.kernel, self.nominal = checked_choice(kernel), checked_nominal(nominal)
-        self._lags = Lags(spec.y_lags, max(spec.u_lags - spec.delay, 0), spec.delay)
+        self._lags = lags_of(spec)
         self.least_samples = least_samples(spec)
         self._rows, self._fresh_rows = np.zeros((0, spec.n_u + spec.n_y)), list[Array]()
         self._eager, self.running = eager, True
@@ -104,11 +92,7 @@ class Commissioning(Storable):
 
     def blank(self) -> Model:
         """A GP that learns from the first sample, for the plants that the bank cannot describe."""
-        return blank_model(self._spec, self._lags, self._in_parts(self._lags))
-
-    def _in_parts(self, lags: Lags) -> KernelChoice:
-        outputs = lags.of_channels(np.ones(self._spec.n_y), np.zeros(self._spec.n_u))
-        return with_parts(self.kernel, outputs > 0)
+        return blank_model(self._spec, self._lags, in_parts(self.kernel, self._spec, self._lags))
 
     def stand_in(self) -> Model:
         """A model of the right sizes, to rehearse with: a lag driven by the mean of the inputs."""
@@ -142,8 +126,35 @@ class Commissioning(Storable):
         log = self.log
         return log[np.flatnonzero(np.isnan(log[:, 0])).max(initial=-1) + 1 :]
 
-    def is_due(self, contest: Contest) -> bool:
-        """Count a sample, and say whether to fit now."""
+    def stop(self) -> None:
+        self.running = self.awaited = False
+        vars(self).pop("_coming", None)
+
+    def record(self, rows: list[Array], contest: Contest) -> None:
+        """Log a sample of the running loop. That may make a fit due."""
+        self.add(rows)
+        self._pace.tick()
+        self.awaited = self.awaited or self._is_due(contest)
+
+    @cached_property
+    def _pace(self) -> Pace:
+        return Pace(self._spec.dt)
+
+    @cached_property
+    def _coming(self) -> list[Future[Fitted | None]]:
+        """The awaited fit. A copy of the agent, or a loaded one, orders it again."""
+        return []
+
+    def arrived(self, contest: Contest, real_time: bool | None) -> Future[Fitted | None] | None:
+        """The awaited fit, if the loop is to take it now."""
+        if not self._coming:
+            self._coming.append(background.submit(self.fit(contest)))
+        if not self._coming[0].done() and (self._pace.is_real if real_time is None else real_time):
+            return None
+        self.awaited = False
+        return self._coming.pop()
+
+    def _is_due(self, contest: Contest) -> bool:
         self._until_fit -= 1
         if self._until_fit > 0:
             return False
@@ -157,31 +168,13 @@ class Commissioning(Storable):
         self.running = not (contest.model_leads and self._wait > _LAST_WAIT)
         return True
 
-    def _columns(self) -> tuple[Array, Array]:
-        u, y = columns_of(self.log, self._spec.n_u)
-        y = _without_frozen_runs(y, _FROZEN_ROWS + self._spec.delay)
-        return unscaled(u, self._spec.u_scale), unscaled(y, self._spec.y_scale)
-
-    def can_fit(self) -> bool:
-        return len(rows_with_history(*self._columns(), self._lags.history)) >= self.least_samples
-
-    def fit(self, contest: Contest) -> Model:
-        """Raises a ValueError if the log cannot be fitted."""
-        spec, (u, y) = self._spec, self._columns()
-        names = {"u_names": spec.u_names, "y_names": spec.y_names}
-        data = Dataset(u, y, dt=spec.dt, nominal=self.nominal, trusted=True, **names)
-        if self._exact:
-            return methods.exact_model(data, self._lags, self.kernel)
-        short, leader = len(u) <= _ROWS_TO_CHOOSE_LAGS, contest.model_leads and contest.filter
-        if leader and leader.noise_driven.all() and (short or self._leaves_only_noise(leader)):
-            lags = leader.dynamics.lags
-            return methods.one_step_model(data, lags, self._in_parts(lags))
-        # The spec's lags hold, unless they are only the default and nothing else depends on them.
-        bound = spec.y_lags > 1 or self.nominal or isinstance(self.kernel, Kernel)
-        given = (
-            GivenLags(*self._lags[:3]) if bound or short else GivenLags(delay=spec.delay or None)
-        )
-        return methods.lagged_model(data, given, self.kernel)
+    def fit(self, contest: Contest) -> OwnFit:
+        """The work of fitting the log as it stands."""
+        leader, lags = contest.model_leads and contest.filter, None
+        if leader and leader.noise_driven.all():
+            short = len(self.log) <= ROWS_TO_CHOOSE_LAGS
+            lags = leader.dynamics.lags if short or self._leaves_only_noise(leader) else None
+        return OwnFit(self._use, self.log, self.kernel, self.nominal, self._exact, lags)
 
     def _leaves_only_noise(self, leader: FittedBelief) -> bool:
         """If not, what looks like noise in the process may be lags that the model lacks."""
@@ -189,11 +182,3 @@ class Commissioning(Storable):
 
     def _make_room(self, state: dict[str, Any]) -> None:
         self.log = np.zeros((len(state["log"]), self.log.shape[1]))
-
-
-@cache
-def toy_model() -> Model:
-    """Fitting it reaches all the compiled code of identification."""
-    u = np.sin(np.arange(40.0) ** 2)
-    data = Dataset(u, np.roll(np.sin(3 * u), 1), trusted=True)
-    return methods.lagged_model(data, GivenLags(1, 0, 0), DEFAULT_KERNEL)

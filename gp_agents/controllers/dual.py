@@ -7,6 +7,9 @@ import numpy as np
 from gp_agents.controllers.agent import UnsuitablePlant
 from gp_agents.controllers.dual_law import DualLaw
 from gp_agents.controllers.loop import Controller
+from gp_agents.controllers.readiness import READY
+from gp_agents.controllers.settings import Setting
+from gp_agents.controllers.status import Status
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.estimation.one_step import OneStepEstimator
@@ -31,6 +34,7 @@ from gp_envs.env import spec_of
 from gp_envs.spec import LoopSpec
 
 MAX_REGRESSORS = 16
+_ADVICE = ". Dual control does not suit dead time or a slow lag: use GPMPC"
 
 # The published algorithms, in scaled units. The paper's ranges of [-2, 2] are twice those, and its
 # theta = [0, 0, 0, 0] holds logarithms.
@@ -54,7 +58,10 @@ class DualController(Controller):
     """
 
     estimator: OneStepEstimator
-    saved_settings: ClassVar[Names] = ("regressor", "q", "eta", "fading", "nominal")
+    law: DualLaw
+    saved_settings: ClassVar[Names] = ("regressor", "q", "eta", "fading", "nominal", "fallback")
+    q = Setting()
+    eta = Setting()
 
     def __init__(
         self,
@@ -66,11 +73,13 @@ class DualController(Controller):
         fading: bool = True,
         nominal: NominalFunction | None = None,
         model: Model | None = None,
+        fallback: Any = None,
         seed: int | None = None,
     ) -> None:
         spec = suitable_spec(env)
         law = DualLaw(spec, q, eta, fading)
-        super().__init__(spec, OneStepEstimator(spec, regressor, nominal), law, seed=seed)
+        estimator = OneStepEstimator(spec, regressor, nominal)
+        super().__init__(spec, estimator, law, fallback=fallback, seed=seed)
         law.tie = self.rng.random() - 0.5
         self._q, self._eta, self._fading, self._nominal = q, eta, fading, nominal
         self._loaded()
@@ -78,6 +87,7 @@ class DualController(Controller):
             for x, u, y in zip(*model.examples(spec, self.rng), strict=True):
                 self.estimator.moments(x)
                 self.estimator.learn(u[0], y[spec.tracked[0]])
+            self._trust_model()
 
     @property
     def regressor(self) -> affine.AffineRegressor:
@@ -113,6 +123,30 @@ class DualController(Controller):
             "g_std": np.sqrt(g_variance) * y_scale[1] / u_scale[1],
         }
 
+    @property
+    def status_reason(self) -> str:
+        reason = super().status_reason
+        return reason + _ADVICE if self.status in (Status.OSCILLATING, Status.LOST) else reason
+
+    def _retune(self, name: str, value: Any) -> None:
+        if name in ("q", "eta"):
+            self.law.retune(**{"q": self._q, "eta": self._eta, name: value})
+        super()._retune(name, value)
+
+    def _restart(self) -> None:
+        """A plant that is taken over at rest is a sample too, which shows the load on it."""
+        signals = self.signals
+        if signals.taking_over and not signals.patched and self._learning:
+            y, u = signals.history()
+            self.estimator.moments(signals.past)
+            self.estimator.learn(u.item(0), y.item(self.spec.tracked[0]))
+
+    def _knows_plant(self) -> bool:
+        if self._ready:
+            return True
+        moments = self.regressor.focused[0]
+        return bool(moments["mu"] < READY * moments["g"] ** 2)
+
     def _loaded(self) -> None:
         self._compile((type(self.regressor), type(getattr(self.regressor, "gp", None))))
 
@@ -134,7 +168,7 @@ class BDRGP(DualController):
     The other options are those of `DualController`.
     """
 
-    saved_settings = ("q", "eta", "basis_size", "kernel", "nominal", "published")
+    saved_settings = ("q", "eta", "basis_size", "kernel", "nominal", "published", "fallback")
 
     def __init__(
         self,
@@ -147,6 +181,7 @@ class BDRGP(DualController):
         nominal: NominalFunction | None = None,
         model: Model | None = None,
         published: bool = False,
+        fallback: Any = None,
         seed: int | None = None,
     ) -> None:
         spec = suitable_spec(env)
@@ -168,6 +203,7 @@ class BDRGP(DualController):
             fading=not published,
             nominal=nominal,
             model=model,
+            fallback=fallback,
             seed=seed,
         )
 
@@ -184,7 +220,7 @@ class BDFGP(DualController):
     The other options are those of `BDRGP`.
     """
 
-    saved_settings = ("q", "eta", "max_points", "kernel", "nominal", "published")
+    saved_settings = ("q", "eta", "max_points", "kernel", "nominal", "published", "fallback")
 
     def __init__(
         self,
@@ -197,6 +233,7 @@ class BDFGP(DualController):
         nominal: NominalFunction | None = None,
         model: Model | None = None,
         published: bool = False,
+        fallback: Any = None,
         seed: int | None = None,
     ) -> None:
         spec = suitable_spec(env)
@@ -222,6 +259,7 @@ class BDFGP(DualController):
             fading=not published,
             nominal=nominal,
             model=model,
+            fallback=fallback,
             seed=seed,
         )
 

@@ -77,12 +77,16 @@ class DualLaw(Law):
 
     def __init__(self, spec: LoopSpec, q: float, eta: float | None, fading: bool) -> None:
         self._u_scale, self._y_scale = spec.u_scale[:, 0], spec.y_scale[:, spec.tracked[0]]
+        self._tuning = np.array([(0.0, scaled(0.0, self._u_scale), 0.0, fading)], _SETTINGS)
+        self.retune(q, eta)
+        self._reference, self.tie = spec.past_size, 1.0
+        self._outcome, self._u = np.full(1, np.nan, OUTCOME), np.zeros(1)
+
+    def retune(self, q: float, eta: float | None) -> None:
         u_half, y_half = self._u_scale[1], self._y_scale[1]
         weight = non_negative("q", q) * (u_half / y_half) ** 2
         probe = PROBE if eta is None else non_negative("eta", eta) / u_half
-        self._tuning = np.array([(weight, scaled(0.0, self._u_scale), probe, fading)], _SETTINGS)
-        self._reference, self.tie = spec.past_size, 1.0
-        self._outcome, self._u = np.full(1, np.nan, OUTCOME), np.zeros(1)
+        self._tuning["q"], self._tuning["eta"] = weight, probe
 
     @cached_property
     def _arrays(self) -> _Arrays:

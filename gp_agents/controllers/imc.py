@@ -5,6 +5,7 @@ from typing import Any, Self
 from gp_agents.controllers.excitation import HOLDS
 from gp_agents.controllers.imc_law import IMCLaw, Limit
 from gp_agents.controllers.model_based import ModelController
+from gp_agents.controllers.settings import Setting
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
@@ -42,7 +43,10 @@ class GPIMC(ModelController):
         "nominal",
         "rate_limit",
         "published",
+        "fallback",
     )
+    filter_time = Setting()
+    max_variance = Setting()
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class GPIMC(ModelController):
         nominal: NominalFunction | None = None,
         rate_limit: Any = None,
         published: bool = False,
+        fallback: Any = None,
         seed: int | None = None,
     ) -> None:
         if published and adapt:
@@ -77,6 +82,7 @@ class GPIMC(ModelController):
             nominal=nominal,
             exact=published,
             rate_limit=rate_limit,
+            fallback=fallback,
             seed=seed,
         )
 
@@ -89,6 +95,12 @@ class GPIMC(ModelController):
             options["excitation"] = middle - reach, middle + reach
         options.setdefault("filter_time", _PAPER_FILTER_TIME)
         return cls(env, published=True, seed=seed, **options)
+
+    def _retune(self, name: str, value: Any) -> None:
+        if name in ("filter_time", "max_variance"):
+            options: Any = {"filter_time": self._filter_time, "max_variance": self._max_variance}
+            self.law.retune(**options | {name: value}, estimator=self.estimator.filter)
+        super()._retune(name, value)
 
     @property
     def lookahead(self) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import exp, inf, isnan, nan
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -66,12 +66,8 @@ class IMCLaw(Law):
                 f"GPIMC takes one input and one tracked output, got {spec.n_u} and "
                 f"{spec.n_tracked}: use GPMPC"
             )
-        if not (max_variance in ("auto", None) or callable(max_variance)):
-            positive("max_variance, unless 'auto', None or a function,", max_variance)
-        self._samples = (
-            None if filter_time is None else non_negative("filter_time", filter_time) / spec.dt
-        )
-        self._max_variance, self._published = max_variance, published
+        self._dt, self._published = spec.dt, published
+        self.retune(filter_time, max_variance, None)
         self._output, self._y_scale = spec.tracked[0], spec.y_scale
         self.lookahead = 1
         self._state, self._y = np.zeros(0), np.zeros(spec.n_y)  # of the parallel model
@@ -79,8 +75,17 @@ class IMCLaw(Law):
         self._request = np.full(1, nan, inverse.REQUEST)
         self._answer = np.full(1, nan, inverse.ANSWER)
 
-    def prepare(self, estimator: LoopFilter, may_refuse: bool) -> None:
-        j, stable, samples = self._output, estimator.slowest_pole < 1, self._samples
+    def retune(self, filter_time: float | None, max_variance: Limit, estimator: Any) -> None:
+        """The parallel model and the mismatch stay."""
+        if not (max_variance in ("auto", None) or callable(max_variance)):
+            positive("max_variance, unless 'auto', None or a function,", max_variance)
+        time = None if filter_time is None else non_negative("filter_time", filter_time)
+        self._samples, self._max_variance = time and time / self._dt, max_variance
+        if estimator:
+            self._set_filter(estimator, may_refuse=False)
+
+    def _set_filter(self, estimator: LoopFilter, may_refuse: bool) -> None:
+        stable, samples = estimator.slowest_pole < 1, self._samples
         if samples is None:
             own = time_constant(slowest_pole(estimator.trained, _QUICK_SHARE)) if stable else 0.0
             samples = max(own / _SPEED_UP - 1, 0.0)
@@ -90,6 +95,11 @@ class IMCLaw(Law):
         self._smoothing = (
             exp(-1 / max(samples, _MISMATCH_SAMPLES)) if self._samples is None else 0.0
         )
+        self.forget_derived()
+
+    def prepare(self, estimator: LoopFilter, may_refuse: bool) -> None:
+        j, stable = self._output, estimator.slowest_pole < 1
+        self._set_filter(estimator, may_refuse)
         # A parallel model cannot follow a plant that noise drives or that is unstable, so there
         # the model continues from its estimated state, and its load takes up the mismatch.
         can_follow = stable and not estimator.noise_driven[j] and not estimator.learns
@@ -98,7 +108,6 @@ class IMCLaw(Law):
         factor = _PUBLISHED_AUTO_LIMIT if self._published else _AUTO_LIMIT
         self._auto_limit = factor * float(estimator.trained.variance[:, j].max())
         self._estimator, self._state = estimator, np.zeros(len(estimator.state))
-        self.forget_derived()
 
     def _safe_lookahead(self, estimator: LoopFilter, pole: float, may_refuse: bool) -> int:
         local = estimator.trained, self._output, pole

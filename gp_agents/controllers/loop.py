@@ -2,21 +2,28 @@
 
 act:      read the observation -> law.decide -> the actuator's limits
 observe:  estimator.predict -> screen the sample -> estimator.correct -> law.follow
+
+Then the loop's status is judged, and that says whether the law or a fallback has the next sample.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gp_agents.controllers.actuator import Actuator
 from gp_agents.controllers.agent import Agent
+from gp_agents.controllers.dither import Dither
+from gp_agents.controllers.fallback import Standby, checked_fallback
 from gp_agents.controllers.goal import Goal
+from gp_agents.controllers.settings import Setting
+from gp_agents.controllers.status import FAULTS, UNSURE, report
 from gp_agents.estimation.estimator import Estimator
 from gp_agents.estimation.signals import Signals
 from gp_agents.storage import Names, Storable
-from gp_envs.checks import Array
+from gp_envs.checks import Array, non_negative, per_channel
 
 
 class Phase(StrEnum):
@@ -60,9 +67,20 @@ class Law(Storable, ABC):
 
 
 class Controller(Agent):
-    """An agent made of an estimator and a law."""
+    """An agent made of an estimator and a law.
 
-    saved_state: ClassVar[Names] = ("phase", "estimator", "law", "running", "start")
+    Args:
+        fallback: An agent or a function of the observation, which has the loop until the model is
+            good enough and during a fault; or a safe input, which has it during a fault.
+
+    Attributes:
+        dither: The most that is added to a fallback's input, in order to learn under it.
+    """
+
+    saved_state: ClassVar[Names] = (
+        *("phase", "estimator", "law", "running", "start"),
+        *("standby", "wave", "ready"),
+    )
 
     def __init__(
         self,
@@ -71,12 +89,27 @@ class Controller(Agent):
         law: Law,
         *,
         rate_limit: Any = None,
+        fallback: Any = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(env, rate_limit=rate_limit, seed=seed)
         self.estimator, self.law, self._phase = estimator, law, Phase.CONTROLLING
         self._running = False
         self._start = np.full(self.spec.past_size, np.nan)
+        self._standby = Standby(self.spec, checked_fallback(fallback, self.spec))
+        self._wave, self._ready, self._signs = Dither(self.spec.n_u), False, UNSURE
+        if not self._restoring:
+            self._standby.start(ready=False, applied=None)
+
+    @property
+    def ready(self) -> bool:
+        """Whether the model is good enough to take over."""
+        return self._ready
+
+    @property
+    def in_charge(self) -> bool:
+        """False while the fallback has the loop."""
+        return not self._standby.has_loop
 
     @property
     def phase(self) -> Phase:
@@ -90,6 +123,75 @@ class Controller(Agent):
     def reset(self, applied: Any = None) -> None:
         super().reset(applied)
         self._lose_track()
+        self._wave.restart()
+        self._standby.start(self._ready, None if applied is None else self.actuator.position)
+
+    # The fallback
+
+    @Setting
+    def fallback(self) -> Any:
+        return self._standby.source
+
+    @Setting
+    def dither(self) -> tuple[float, ...]:
+        return tuple((self._wave.greatest * self.spec.u_scale[1]).tolist())
+
+    def _retune(self, name: str, value: Any) -> None:
+        if name == "fallback":
+            if value is self:
+                raise ValueError("an agent cannot be its own fallback")
+            self._standby.source = checked_fallback(value, self.spec)
+            self._standby.replace(self._ready, self.actuator.position)
+        elif name == "dither":
+            sizes = [non_negative(name, x) for x in per_channel(name, value, self.spec.n_u)]
+            self._wave.greatest = sizes / self.spec.u_scale[1]
+        else:
+            super()._retune(name, value)
+
+    def _trust_model(self) -> None:
+        """One that was given, or trained."""
+        self._ready, self._signs, self._standby.has_loop = True, self._signs & ~UNSURE, False
+
+    def _knows_plant(self) -> bool:
+        """The next value of `ready`."""
+        return True
+
+    def _room_for_dither(self) -> float:
+        return np.inf
+
+    def _own_signs(self) -> int:
+        self._ready = self._knows_plant()
+        return 0 if self._ready else UNSURE
+
+    def _choose(self) -> Array:
+        if not self._standby.has_loop:
+            return self._decide()
+        exciting = self._learning and self.status not in FAULTS and not self._ready
+        dither = self._wave.level(self._room_for_dither() if exciting else 0.0)
+        return self._standby.decide(self.signals, self._watch.faulty_outputs, dither)
+
+    def _supervise(self) -> None:
+        standby, signals = self._standby, self.signals
+        if standby.has_loop:
+            standby.follow(signals, self._watch.faulty_outputs)
+            errors = signals.now[list(self.spec.tracked)] - signals.references()[0]
+            self._wave.advance(np.abs(errors).max(initial=0.0), self.rng)
+        super()._supervise()
+        if standby.source is None or not standby.judge(self.status, self._ready):
+            return
+        self._watch.forget_swings()
+        if standby.has_loop:
+            standby.join(signals.action)
+            report(f"{type(self).__name__} hands the loop to its fallback", warning=True)
+        else:
+            self._restart()
+            report(f"{type(self).__name__} takes the loop from its fallback")
+
+    def _understudy(self) -> Self:
+        """With no fallback, which may be the user's code or hold a device."""
+        return copy.deepcopy(self, {id(self._standby): Standby(self.spec, None)})
+
+    # The estimator and the law
 
     def _decide(self) -> Array:
         self._find_plant()

@@ -6,16 +6,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gp_agents import background
 from gp_agents.controllers.agent import UnsuitablePlant
 from gp_agents.controllers.bank_law import BankLaw
-from gp_agents.controllers.commissioning import Commissioning, toy_model
+from gp_agents.controllers.commissioning import Commissioning
 from gp_agents.controllers.excitation import HOLDS, RandomLevels, checked_excitation
 from gp_agents.controllers.goal import Goal
 from gp_agents.controllers.loop import Controller, Law, Phase
+from gp_agents.controllers.own_fit import Fitted, Use, toy_model
+from gp_agents.controllers.readiness import READY, UNREADY, BankDoubt
+from gp_agents.controllers.status import HELD_BACK
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.estimation.bank.estimator import ResponseBank
 from gp_agents.estimation.contest import Contest
-from gp_agents.estimation.mixture import FittedBelief
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
 from gp_agents.identification.rows import MAX_CHANNELS
@@ -29,6 +32,8 @@ _TOUR_HOLDS, _TOUR_REACH = (30, 60), 0.6
 _DITHER = 0.3  # of a half-range: enough to identify in closed loop
 # `learn` follows the task in its second half only if it has the samples for this many first fits.
 _FITS_TO_FOLLOW_THE_TASK = 6
+_CHECK_EVERY = 4  # samples between looks at the bank's doubt, each of which costs a forecast
+_SAFE_GAIN = 5.0  # under which a dither would not reach an output limit
 _FAVOUR = 0.2  # nats a sample, for a law that wants its model: errors may be a fifth greater
 
 _logger = logging.getLogger("gp_agents")
@@ -38,8 +43,7 @@ class ModelController(Controller):
     """A law over a `LoopFilter`, on a model from `model=`, `nominal=` or `learn`.
 
     With none of those, `BankLaw` starts the loop. A model is fitted to the samples as they grow,
-    and takes over once it predicts about as well as the bank. Those few steps take as long as
-    `identify` does.
+    and takes over once it predicts about as well as the bank.
 
     Args:
         adapt: Whether the filter goes on learning the model's weights.
@@ -55,9 +59,9 @@ class ModelController(Controller):
     estimator: Contest
     saved_settings: ClassVar[Names] = (
         *("law", "model", "adapt", "excitation", "holds"),
-        *("kernel", "nominal", "exact", "rate_limit"),
+        *("kernel", "nominal", "exact", "rate_limit", "fallback"),
     )
-    saved_state = ("bank_law", "commissioning", "model_has_loop")
+    saved_state = ("bank_law", "commissioning", "model_has_loop", "until_check")
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class ModelController(Controller):
         nominal: NominalFunction | None = None,
         exact: bool = False,
         rate_limit: Any = None,
+        fallback: Any = None,
         goal: Goal | None = None,
         seed: int | None = None,
     ) -> None:
@@ -84,10 +89,11 @@ class ModelController(Controller):
         # Under a rate limit, the bank starts from where the actuator is taken to be.
         bank = ResponseBank(spec, from_zero=self._goal.limits_rate)
         contest = Contest(bank, 0.0 if goal else _FAVOUR)
-        super().__init__(spec, contest, law, rate_limit=rate_limit, seed=seed)
-        self._has_goal = goal is not None
+        super().__init__(spec, contest, law, rate_limit=rate_limit, fallback=fallback, seed=seed)
+        self._has_goal, self._doubt, self._until_check = goal is not None, BankDoubt(spec), 0
         self._bank_law = BankLaw(self._goal)
-        self._commissioning = Commissioning(spec, kernel, nominal, exact=exact, eager=not goal)
+        self._use = Use(spec, adapt, law.weighs_rivals)
+        self._commissioning = Commissioning(self._use, kernel, nominal, exact=exact, eager=not goal)
         self._adapt, self._excitation = adapt, checked_excitation(excitation, spec)
         self._holds = tuple(whole("a hold", hold, 1, 10**6) for hold in holds)
         self._kernel, self._nominal, self._exact = kernel, nominal, exact
@@ -97,7 +103,7 @@ class ModelController(Controller):
         if model is None:
             self._commissioning.check()
         if given := model or self._commissioning.prior():
-            self._adopt(given, may_refuse=not self._restoring)
+            self._adopt(self._use.of(given), may_refuse=not self._restoring)
             if not self._restoring:
                 self._rely_on_model()
         elif goal:
@@ -122,6 +128,7 @@ class ModelController(Controller):
             self.law.pursue(goal)
             self._bank_law.pursue(goal)
             self._goal, value = goal, goal.options[name]
+            self._handover.active = False
         super()._retune(name, value)
 
     # Running
@@ -137,7 +144,7 @@ class ModelController(Controller):
             self._phase = Phase.PROBING if self._bank_law.probing else Phase.CONTROLLING
         return wanted
 
-    def _in_charge(self) -> tuple[Any, Any]:
+    def _at_work(self) -> tuple[Any, Any]:
         """A law, and the belief that it acts on."""
         if self._model_has_loop:
             return self.law, self.estimator.filter
@@ -147,17 +154,18 @@ class ModelController(Controller):
         self._model_has_loop = self.estimator.model_leads
         if self._phase is Phase.PROBING:
             self._phase = Phase.CONTROLLING
-        law, belief = self._in_charge()
+        law, belief = self._at_work()
         self.actuator.assume(belief.last_input)
         law.restart(belief)
 
     def _follow(self) -> None:
-        law, belief = self._in_charge()
+        law, belief = self._at_work()
         law.follow(belief, self.signals)
-        if self._commissioning.running and self._learning and self._phase is not Phase.TRAINING:
-            self._commissioning.add(self.signals.log_rows())
-            if self._commissioning.is_due(self.estimator):
-                self._parting_decision = law.decision
+        commissioning = self._commissioning
+        wanted = commissioning.running or commissioning.awaited
+        if wanted and self._learning and self._phase is not Phase.TRAINING:
+            commissioning.record(self.signals.log_rows(), self.estimator)
+            if commissioning.awaited:
                 self._refit()
         if self._model is None and self.estimator.has_lost:  # the blank one, which only costs time
             self.estimator.filter = None
@@ -167,48 +175,71 @@ class ModelController(Controller):
             if not self._model_has_loop:
                 self._commissioning.resume()
 
+    # How it is doing
+
+    def _knows_plant(self) -> bool:
+        bank = self.estimator.bank
+        if self._model_has_loop or not bank:
+            return True
+        self._until_check -= 1
+        if self._until_check > 0 or (self._ready and not self._bank_law.probing):
+            return self._ready
+        self._until_check = _CHECK_EVERY
+        return self._doubt.of(bank) < (UNREADY if self._ready else READY)
+
+    def _own_signs(self) -> int:
+        held_back = self._goal.limits is not None and getattr(self._at_work()[0], "limited", False)
+        if held_back:
+            self._handover.active = False
+        return super()._own_signs() | HELD_BACK * held_back
+
+    def _room_for_dither(self) -> float:
+        if (limits := self._goal.limits) is None:
+            return np.inf
+        y = self.signals.now[: self.spec.n_y]
+        return max(np.minimum(y - limits[0], limits[1] - y).min() / _SAFE_GAIN, 0.0)
+
     # Coming by a model
 
     def _refit(self) -> None:
-        if model := self._fit(may_refuse=False):
-            model.replay(self._commissioning.last_run())
-            self.estimator.challenge(model)
-            if self.estimator.model_leads:
+        contest, commissioning = self.estimator, self._commissioning
+        if not (fit := commissioning.arrived(contest, self._real_time)):
+            return
+        self._parting_decision = self._at_work()[0].decision
+        if fitted := self._adopted(fit.result, may_refuse=False):
+            fitted.belief.replay(commissioning.last_run())
+            contest.challenge(fitted.belief)
+            if contest.model_leads:
                 self._restart()
 
-    def _fit(self, may_refuse: bool) -> FittedBelief | None:
-        """Adopt a model of the log. If that fails, all stays as it was."""
-        if not self._commissioning.can_fit():
-            return None
+    def _adopted(self, fit: Callable[[], Fitted | None], may_refuse: bool) -> Fitted | None:
+        """If the fit fails, all stays as it was."""
         try:
-            self._adopt(self._commissioning.fit(self.estimator), may_refuse)
+            if fitted := fit():
+                self._adopt(fitted, may_refuse)
         except UnsuitablePlant:
             raise
-        except (ValueError, ArithmeticError) as error:
+        except Exception as error:
             _logger.warning("%s goes on without a new fit: %s", type(self).__name__, error)
             return None
-        return self.estimator.filter
+        return fitted
 
-    def _adopt(self, model: Model, may_refuse: bool) -> None:
-        if model.delay < self.spec.delay:
-            raise ValueError(
-                f"the spec has a delay of {self.spec.delay}, the model {model.delay}: "
-                f"identify it with delay={self.spec.delay}"
-            )
-        belief_for = model.belief_for if self.law.weighs_rivals else model.filter_for
-        estimator = belief_for(self.spec, learns=self._adapt)
-        self.law.prepare(estimator, may_refuse)
-        estimator.lay_out()
-        self._model, self.estimator.filter = model, estimator
+    def _adopt(self, fitted: Fitted, may_refuse: bool) -> None:
+        self.law.prepare(fitted.belief, may_refuse)
+        fitted.belief.lay_out()
+        self._model, self.estimator.filter = fitted
+        self._watch.wait_for(max(fitted.belief.delays))
 
     def _rely_on_model(self) -> None:
         """Fit no more."""
-        contest, self._commissioning.running = self.estimator, False
+        contest = self.estimator
+        self._commissioning.stop()
         assert contest.filter
         if not (self._has_goal and self._adapt):
             contest.bank = None
         contest.rely_on(contest.filter)
         self._model_has_loop = contest.model_leads
+        self._trust_model()
         self._lose_track()
 
     def learn(self, env: Any, steps: int) -> None:
@@ -232,13 +263,15 @@ class ModelController(Controller):
         dither = RandomLevels.within(np.full(dithered, _DITHER), self.rng)
 
         def follow() -> Array:
+            if not self.in_charge:
+                return self._choose()
             if not limited:
                 return self._decide() + dither.advance()
             self.signals.references()[:] += dither.advance()  # where the law can keep the limits
             return np.clip(self._decide(), *ends)
 
         def explore() -> Array:
-            if not self._has_goal:  # a law that stays where it was trained needs the whole range
+            if self.fallback is None and not self._has_goal:  # IMC needs the whole range
                 return inputs.advance()
             self.signals.references()[:] = tour.advance()
             return follow()
@@ -256,7 +289,7 @@ class ModelController(Controller):
                 self.observe(*transition)
                 rows += self.signals.log_rows()
             self._commissioning.add(rows)
-            if self._fit(may_refuse=True):
+            if self._adopted(self._commissioning.fit(self.estimator), may_refuse=True):
                 self._rely_on_model()
         finally:
             self._phase = Phase.CONTROLLING
@@ -264,7 +297,7 @@ class ModelController(Controller):
     # Compiling
 
     def _loaded(self) -> None:
-        if self._commissioning.running and not self._restoring:
+        if self._commissioning.running and background.is_here.get():
             toy_model()
         members = self.model.members if self.model else ()
         kinds = tuple((type(member.dynamics), len(member.weights)) for member in members)
@@ -272,9 +305,10 @@ class ModelController(Controller):
 
     def _rehearse(self) -> None:
         if self.model is None:
-            self._adopt(self._commissioning.stand_in(), may_refuse=False)
+            self._adopt(self._use.of(self._commissioning.stand_in()), may_refuse=False)
         assert self.estimator.filter
-        self._commissioning.running, self._learning = False, True
+        self._commissioning.stop()
+        self._learning = True
         for leads in (False, True) if self.estimator.bank else (True,):
             self.estimator.enter(self.estimator.filter, leads=leads, proven=True)
             self._lose_track()

@@ -42,6 +42,7 @@ class GPMPC(ModelController):
         "excitation",
         "kernel",
         "nominal",
+        "fallback",
     )
     horizon = Setting()
     y_limits = Setting()
@@ -64,6 +65,7 @@ class GPMPC(ModelController):
         excitation: Any = None,
         kernel: KernelChoice = DEFAULT_KERNEL,
         nominal: NominalFunction | None = None,
+        fallback: Any = None,
         seed: int | None = None,
     ) -> None:
         spec = spec_of(env)
@@ -87,6 +89,7 @@ class GPMPC(ModelController):
             kernel=kernel,
             nominal=nominal,
             rate_limit=rate_limit,
+            fallback=fallback,
             goal=goal,
             seed=seed,
         )
@@ -94,4 +97,4 @@ class GPMPC(ModelController):
     @property
     def decision(self) -> MPCDecision | None:
         """The last plan; None before the first."""
-        return self._in_charge()[0].decision or self._parting_decision
+        return self._at_work()[0].decision or self._parting_decision

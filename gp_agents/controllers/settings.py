@@ -1,32 +1,36 @@
 """Settings that are assigned while the loop runs, and the refusal of any other name."""
 
-from abc import ABCMeta
+from collections.abc import Callable
 from difflib import get_close_matches
+from functools import wraps
 from inspect import getmembers_static, isfunction
 from typing import Any
 
+from gp_agents.storage import Storable, is_ours
+
 
 class Setting:
-    """Declares a setting. Its owner keeps the value under the same name with an underscore."""
+    """Declares a setting. Its value is the owner's attribute of that name with an underscore.
+
+    Or it decorates a method that gives the value, as `property` does.
+    """
+
+    def __init__(self, getter: Callable[[Any], Any] | None = None) -> None:
+        self._getter = getter
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, agent: Any, owner: type | None = None) -> Any:
-        return self if agent is None else getattr(agent, f"_{self._name}")
+        if agent is None:
+            return self
+        return self._getter(agent) if self._getter else getattr(agent, f"_{self._name}")
 
     def __set__(self, agent: Any, value: Any) -> None:
         agent._retune(self._name, value)
 
 
-class _SealedOnceBuilt(ABCMeta):
-    def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        built = super().__call__(*arguments, **options)
-        built._seal()
-        return built
-
-
-class Tunable(metaclass=_SealedOnceBuilt):
+class Tunable(Storable):
     """Once it is built, a public name can be assigned only if it is a setting.
 
     So a misspelt or fixed option is not silently accepted. A user's subclass may add what it likes.
@@ -34,8 +38,17 @@ class Tunable(metaclass=_SealedOnceBuilt):
 
     _sealed = False
 
-    def _seal(self) -> None:
-        self._sealed = type(self).__module__.startswith("gp_agents.")
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not (is_ours(cls) and (construct := vars(cls).get("__init__"))):
+            return
+
+        @wraps(construct)
+        def construct_and_seal(self: Tunable, *arguments: Any, **options: Any) -> None:
+            construct(self, *arguments, **options)
+            self._sealed = is_ours(type(self)) and type(self).__init__ is construct_and_seal
+
+        cls.__init__ = construct_and_seal  # type: ignore[method-assign, assignment]
 
     @property
     def tuning(self) -> dict[str, Any]:
@@ -49,7 +62,7 @@ class Tunable(metaclass=_SealedOnceBuilt):
         setattr(self, f"_{name}", value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._sealed and name[0] != "_":
+        if name[0] != "_" and self._sealed and not self._restoring:
             self._check_assignable(name)
         object.__setattr__(self, name, value)
 

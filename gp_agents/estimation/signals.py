@@ -115,7 +115,7 @@ class Signals(Storable):
 
     def __init__(self, spec: LoopSpec) -> None:
         self.spec = spec
-        self.obs, self._next_obs, self.now = (np.zeros(spec.obs_size) for _ in range(3))
+        self.obs, self.next_obs, self.now = (np.zeros(spec.obs_size) for _ in range(3))
         self.action, self.applied = np.zeros(spec.n_u), np.zeros(spec.n_u)
         self.expected, self.measured = np.zeros(spec.n_y, EXPECTATION), np.zeros(spec.n_y)
         self._tracks = np.zeros(spec.y_lags * spec.n_y, TRACK)
@@ -158,7 +158,7 @@ class Signals(Storable):
 
     @cached_property
     def buffers(self) -> Buffers:
-        given = self.obs, self.action, self._next_obs, self.spec.obs_scale, self.spec.u_scale
+        given = self.obs, self.action, self.next_obs, self.spec.obs_scale, self.spec.u_scale
         return Buffers(*given, self._tracks, self.now, self.applied, self.expected, self.measured)
 
     @cached_property
@@ -174,7 +174,7 @@ class Signals(Storable):
     def read_transition(self, obs: Any, action: Any, next_obs: Any) -> None:
         copy_into(self.obs, "obs", obs)
         copy_into(self.action, "action", action)
-        copy_into(self._next_obs, "next_obs", next_obs)
+        copy_into(self.next_obs, "next_obs", next_obs)
         if not self._is_valid(True):
             raise ValueError(
                 "action, and all but the outputs in obs and next_obs, must be finite, "

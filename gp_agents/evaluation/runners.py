@@ -1,11 +1,8 @@
 """Runs a job under its time limits: in this process, or in a worker process that can be killed."""
 
-import os
 import pickle
 import queue
 import signal
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -14,13 +11,13 @@ from time import monotonic
 from typing import Any
 
 from gp_agents.evaluation.rollout import cause
-from gp_agents.evaluation.work import Job
-from gp_agents.evaluation.worker import Say, messages
+from gp_agents.evaluation.work import Job, simulating
+from gp_agents.evaluation.worker import Say
+from gp_agents.processes import messages, start_interpreter
 from gp_envs.checks import Array
 
 PREPARATION_SECONDS = 300.0  # to start a worker and load a job, or to compile within one run
 _POLL_SECONDS = 0.1  # a dead worker's own children can hold its pipe open, so look at it too
-_PROGRAM = "from gp_agents.evaluation.worker import main; main()"
 
 
 class _Overdue(BaseException):
@@ -71,7 +68,8 @@ def _run_here(job: Job) -> tuple[list[Any], str]:
         task.plant.advance(x, u, p)
 
     try:
-        job.run(replace(task, plant=replace(task.plant, advance=advance)), entry, clock)
+        with simulating():
+            job.run(replace(task, plant=replace(task.plant, advance=advance)), entry, clock)
     except _Overdue:
         return clock.items, _too_slow(job)
     except (Exception, SystemExit) as error:
@@ -80,18 +78,11 @@ def _run_here(job: Job) -> tuple[list[Any], str]:
 
 
 class _Process:
-    """A fresh interpreter. A fork would be quicker, but breaks CUDA, JAX and OpenMP."""
+    """A worker, and what it has said."""
 
     def __init__(self) -> None:
         self.agents: set[str] = set()  # whose code has run in it
-        environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ}
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._popen: Any = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-        )
+        self._popen = start_interpreter(Say.__module__)
         # Bounded, so that a job that prints for ever cannot fill the memory.
         self._heard: queue.Queue[tuple[Say, Any]] = queue.Queue(maxsize=1000)
         self._abandoned = False

@@ -14,6 +14,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gp_agents import background
+from gp_agents.controllers.status import unreported
 from gp_agents.evaluation.entries import AgentEntry
 from gp_agents.evaluation.matchup import Matchup
 from gp_envs import Task
@@ -66,6 +68,13 @@ Runner = Callable[[Job], tuple[list[Any], str]]
 
 def derived_seed(seed: int, stream: int, index: int) -> int:
     return int(np.random.SeedSequence([seed, stream, index]).generate_state(1, np.uint64)[0] >> 11)
+
+
+@contextmanager
+def simulating() -> Iterator[None]:
+    """For scoring many runs: fits are made on the spot, and no status is logged."""
+    with background.here(), unreported():
+        yield
 
 
 @contextmanager

@@ -4,19 +4,17 @@ Each message is a pickled pair of a `Say` and a value.
 """
 
 import io
-import os
 import pickle
-import queue
-import signal
 import sys
 import threading
-from collections.abc import Iterator
 from enum import Enum, auto
 from typing import IO, Any
 
 from numba.core import event
 
 from gp_agents.evaluation.rollout import cause
+from gp_agents.evaluation.work import simulating
+from gp_agents.processes import join_parent
 
 
 class Say(Enum):
@@ -25,15 +23,6 @@ class Say(Enum):
     PRINT = auto()  # text that the job printed
     COMPILING = auto()  # whether Numba is at work, for which the clock stops
     END = auto()  # why the job ended early, or ""
-
-
-def messages(pipe: IO[bytes]) -> Iterator[Any]:
-    """Until the other side closes the pipe or dies."""
-    try:
-        while True:
-            yield pickle.load(pipe)
-    except (EOFError, OSError, pickle.UnpicklingError):
-        return
 
 
 class _Line:
@@ -88,27 +77,16 @@ class _Compiling(event.Listener):
             self._line.say(Say.COMPILING, False)
 
 
-def _listen(pipe: IO[bytes], jobs: queue.SimpleQueue[bytes]) -> None:
-    """Ends the process when the parent is gone, even in the middle of a job that hangs."""
-    for job in messages(pipe):
-        jobs.put(job)
-    os._exit(1)
-
-
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    incoming, line = os.fdopen(os.dup(0), "rb"), _Line(os.fdopen(os.dup(1), "wb"))
-    # What a job reads or writes must not reach the pipes.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    jobs, pipe = join_parent()
+    line = _Line(pipe)
     sys.stdout = io.TextIOWrapper(io.BufferedWriter(_Printed(line)), "utf-8", line_buffering=True)
     event.register("numba:compiler_lock", _Compiling(line))
-    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(incoming, jobs), daemon=True).start()
     while True:
         job, stop = pickle.loads(jobs.get()), ""
         try:
-            job.run(*pickle.loads(job.matchup.contents), line)
+            with simulating():
+                job.run(*pickle.loads(job.matchup.contents), line)
         except BaseException as error:
             stop = cause(error)
         sys.stdout.flush()

@@ -10,7 +10,6 @@ import numpy as np
 from gp_agents import storage
 from gp_agents.baselines import linear, pid, relay, rl  # noqa: F401  (so that files can name them)
 from gp_agents.controllers import dual, imc, mpc  # noqa: F401
-from gp_agents.controllers.settings import Tunable
 from gp_agents.files import format1
 
 
@@ -44,10 +43,14 @@ def _built(node: Any, archive: Any, version: int) -> storage.Storable:
     else:
         raise ValueError(f"there is no format version {version}")
     loaded = storage.build(saved)
-    loaded._loaded()
-    if isinstance(loaded, Tunable):
-        loaded._seal()
+    _finish(loaded)
     return loaded
+
+
+def _finish(loaded: storage.Storable) -> None:
+    loaded._loaded()
+    if isinstance(fallback := getattr(loaded, "fallback", None), storage.Storable):
+        _finish(fallback)
 
 
 def _saved(kind: str, parts: dict[str, Any]) -> storage.Saved:

@@ -16,7 +16,7 @@ from gp_agents.evaluation.batch.families import FAMILIES, Subset
 from gp_agents.evaluation.batch.results import START_SAMPLES, BatchResults
 from gp_agents.evaluation.entries import AgentEntry, agent_entries
 from gp_agents.evaluation.rollout import Episode, cause, rollout
-from gp_agents.evaluation.work import AGENT, EPISODE, derived_seed
+from gp_agents.evaluation.work import AGENT, EPISODE, derived_seed, simulating
 from gp_agents.threads import one_thread
 from gp_envs import TrackingEnv
 from gp_envs.checks import whole
@@ -77,6 +77,7 @@ def episode_scores(episode: Episode) -> dict[str, float]:
 
 
 @one_thread
+@simulating()
 def _plant_rows(
     family: str, index: int, entries: dict[str, AgentEntry], seed: int
 ) -> list[dict[str, Any]]:

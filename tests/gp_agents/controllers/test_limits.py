@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gp_agents
-from gp_agents import GPIMC, GPMPC, rollout
+from gp_agents import GPIMC, GPMPC, background, rollout
 from gp_envs import LoopSpec, Steps, TrackingEnv, from_function
 
 RATE = 5
@@ -106,6 +106,7 @@ def test_a_frozen_sensor_does_not_stop_the_loop(kind):
 
 
 @pytest.mark.parametrize("kind", [GPIMC, GPMPC])
+@background.here()
 def test_a_refit_that_fails_keeps_the_model(kind, monkeypatch, caplog):
     def fail(*arguments, **options):
         raise np.linalg.LinAlgError("not positive definite")

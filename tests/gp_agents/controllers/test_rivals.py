@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
 
-from gp_agents import BDRGP, GPIMC, GPMPC, Law, ModelController, identify, load, rollout
-from gp_agents.controllers.commissioning import Commissioning
+from gp_agents import BDRGP, GPIMC, GPMPC, Law, ModelController, background, identify, load, rollout
+from gp_agents.controllers.own_fit import OwnFit
 from gp_agents.dynamics.curves import N_GROUPS
 from gp_agents.dynamics.state_space import StateSpaceGP
 from gp_envs import LoopSpec, Steps, TrackingEnv
@@ -108,11 +108,12 @@ def test_a_member_that_blows_up_drops_out(lag, drive):
 
 def test_a_fit_in_the_running_loop_may_bring_rivals(lag, monkeypatch):
     fits = together(lag(1.0, 4).model(), lag(1.0, 1).model())
-    monkeypatch.setattr(Commissioning, "fit", lambda self, contest: fits)
+    monkeypatch.setattr(OwnFit, "_model", lambda self, data: fits)
     env = lag(1.0, 1).env(SPEC, Steps([0.4, -0.4] * 3, 30))
     agent = GPMPC(env)
     agent._commissioning._eager = True  # or the bank would see no need
-    assert rollout(env, agent, 0).y[-10:] == pytest.approx(-0.4, abs=0.03)
+    with background.here():
+        assert rollout(env, agent, 0).y[-10:] == pytest.approx(-0.4, abs=0.03)
     assert agent.model is fits and agent.estimator.filter.leader.delays == (1,)
 
 

@@ -142,10 +142,13 @@ class Agent(Tunable, ABC):
     def _experimenting(self) -> bool:
         return self._practising
 
+    def _respond(self, signs: int) -> int:
+        """Act on a sample's signs, and return those that the status is to show."""
+        return signs
+
     def _supervise(self) -> None:
         signs = symptoms.examine(self._watch.chart) | self._own_signs()
-        if self._experimenting:
-            signs &= _DESPITE_EXPERIMENTS
+        signs = self._respond(signs & _DESPITE_EXPERIMENTS if self._experimenting else signs)
         if signs != self._signs:
             before, self._signs = self.status, signs
             if (status := self.status) is not before:
@@ -153,7 +156,6 @@ class Agent(Tunable, ABC):
                 report(message, warning=status in FAULTS)
         if self._handover.active:
             self._handover.follow(self.signals)
-            self._handover.active &= self.status not in FAULTS
 
     def _send(self, obs: Any, decide: Callable[[], Array]) -> Array:
         """Every input that an agent gives a plant is made here."""
@@ -177,6 +179,10 @@ class Agent(Tunable, ABC):
     def _retune(self, name: str, value: Any) -> None:
         if name == "rate_limit":
             self.actuator.limit_rate(value)
+        elif name == "real_time" and value not in (True, False, None):
+            raise ValueError(f"real_time must be True, False or None, got {value!r}")
+        elif name == "learning" and value not in (True, False):
+            raise ValueError(f"learning must be True or False, got {value!r}")
         else:
             super()._retune(name, value)
 

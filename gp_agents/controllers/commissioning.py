@@ -116,10 +116,15 @@ class Commissioning(Storable):
     def add(self, rows: list[Array]) -> None:
         self._fresh_rows += rows
 
+    def end_run(self) -> None:
+        """What is logged next does not follow from what was."""
+        if len(self.log):
+            self.add([np.full(self.log.shape[1], np.nan)])
+
     def resume(self) -> None:
         """Fit again, once a model of this log has lost the loop."""
         if not self.running and len(self.log):
-            self.add([np.full(self.log.shape[1], np.nan)])
+            self.end_run()
             self.running, self._until_fit = True, _FIRST_FIT
 
     def last_run(self) -> Array:

@@ -9,7 +9,8 @@ from gp_agents.controllers.dual_law import DualLaw
 from gp_agents.controllers.loop import Controller
 from gp_agents.controllers.readiness import READY
 from gp_agents.controllers.settings import Setting
-from gp_agents.controllers.status import Status
+from gp_agents.controllers.status import UNSUITED, Status
+from gp_agents.controllers.suitability import LEAST_GAIN, Trial
 from gp_agents.dynamics.interface import Lags
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.estimation.one_step import OneStepEstimator
@@ -60,6 +61,7 @@ class DualController(Controller):
     estimator: OneStepEstimator
     law: DualLaw
     saved_settings: ClassVar[Names] = ("regressor", "q", "eta", "fading", "nominal", "fallback")
+    saved_state = ("trial",)
     q = Setting()
     eta = Setting()
 
@@ -80,6 +82,7 @@ class DualController(Controller):
         law = DualLaw(spec, q, eta, fading)
         estimator = OneStepEstimator(spec, regressor, nominal)
         super().__init__(spec, estimator, law, fallback=fallback, seed=seed)
+        self._trial = Trial()
         law.tie = self.rng.random() - 0.5
         self._q, self._eta, self._fading, self._nominal = q, eta, fading, nominal
         self._loaded()
@@ -142,10 +145,17 @@ class DualController(Controller):
             self.estimator.learn(u.item(0), y.item(self.spec.tracked[0]))
 
     def _knows_plant(self) -> bool:
-        if self._ready:
+        if self._trial.passed and self._ready:
             return True
-        moments = self.regressor.focused[0]
-        return bool(moments["mu"] < READY * moments["g"] ** 2)
+        signals, moments = self.signals, self.regressor.focused[0]
+        gain, variance = float(moments["g"]), float(moments["mu"])
+        if not self._trial.passed:
+            y, reference = signals.measured.item(self.spec.tracked[0]), signals.references().item(0)
+            self._trial.note(signals.applied.item(), y, reference, gain, variance, self.in_charge)
+        return self._ready or (variance < READY * gain**2 and abs(gain) > LEAST_GAIN)
+
+    def _own_signs(self) -> int:
+        return super()._own_signs() | UNSUITED * self._trial.failed
 
     def _loaded(self) -> None:
         self._compile((type(self.regressor), type(getattr(self.regressor, "gp", None))))

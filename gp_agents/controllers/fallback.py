@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gp_agents.controllers.agent import Agent
-from gp_agents.controllers.status import FAULTS, Status, unreported
+from gp_agents.controllers.status import FAULTS, Status, meaning, unreported
 from gp_agents.estimation.signals import Signals
 from gp_agents.scale import scaled, unscaled
 from gp_agents.storage import Storable
@@ -18,6 +18,7 @@ from gp_envs.checks import Array, per_channel, sized
 from gp_envs.spec import LoopSpec
 
 _FADING = 0.95  # a sample, of the gap between the last input and the fallback's first
+_USUAL = 0.02  # a sample's weight in the usual input: it spans a cycle, or the start of a runaway
 # Samples for which a fault must have been gone. One that the controller may have caused doubles the
 # wait each time, so that the loop does not pass back and forth for ever.
 _AFTER_SENSOR, _AFTER_CONTROL, _LONGEST_WAIT = 10, 100, 100_000
@@ -48,12 +49,16 @@ class Standby(Storable):
         has_loop: Whether the next input is the fallback's.
     """
 
-    saved_state = ("has_loop", "wait", "penalty", "joining", "last", "gap", "added")
+    saved_state = (
+        *("has_loop", "wait", "cause", "penalty", "joining"),
+        *("last", "usual", "gap", "added", "answer"),
+    )
 
     def __init__(self, spec: LoopSpec, source: Any) -> None:
         self._spec, self.source, self.has_loop = spec, source, False
-        self._wait, self._penalty, self._joining = 0, _AFTER_CONTROL, False
-        self._last, self._gap, self._added = np.zeros((3, spec.n_u))
+        self._wait, self._cause, self._penalty, self._joining = 0, 0, _AFTER_CONTROL, False
+        self._last, self._gap, self._added, self._answer = np.zeros((4, spec.n_u))
+        self._usual = np.full(spec.n_u, np.nan)
 
     @property
     def controls(self) -> bool:
@@ -70,32 +75,42 @@ class Standby(Storable):
         self._wait = 0 if self.source is None else self._wait
         self.has_loop = self._is_wanted(ready)
         if self.has_loop:
-            self.join(applied)
+            self._join(applied, applied)
 
     def _is_wanted(self, ready: bool) -> bool:
         return self._wait > 0 or (self.controls and not ready)
 
-    def judge(self, status: Status, ready: bool) -> bool:
-        """Note a sample's status. True if the loop changes hands."""
+    def judge(self, signs: int, ready: bool, applied: Array) -> int:
+        """Note a sample's signs. Those of a fault are kept up for as long as it holds the loop."""
+        status, had_loop = meaning(signs)[0], self.has_loop
+        before = np.where(np.isnan(self._usual), applied, self._usual)
+        self._usual = before + _USUAL * (applied - before)
+        self._wait = max(self._wait - 1, 0)
         if status is Status.SENSOR_FAULT:
-            self._wait = max(self._wait, _AFTER_SENSOR)
+            self._hold_for(_AFTER_SENSOR, signs)
         elif status in FAULTS and not self.has_loop:
-            self._wait, self._penalty = self._penalty, min(2 * self._penalty, _LONGEST_WAIT)
+            self._hold_for(self._penalty, signs)
+            self._penalty = min(2 * self._penalty, _LONGEST_WAIT)
         elif status is Status.LOST:  # a cycle under the fallback is no reason to leave it there
-            self._wait = max(self._wait, _AFTER_CONTROL)
-        else:
-            self._wait = max(self._wait - 1, 0)
-        had_loop, self.has_loop = self.has_loop, self._is_wanted(ready)
-        return had_loop != self.has_loop
+            self._hold_for(_AFTER_CONTROL, signs)
+        self.has_loop = self._is_wanted(ready)
+        if self.has_loop and not had_loop:
+            gone_wrong = status in (Status.OSCILLATING, Status.LOST)  # the input may be far out
+            self._join(applied, self._usual if gone_wrong else applied)
+        return signs | self._cause if self._wait else signs
 
-    def join(self, applied: Array | None) -> None:
-        """Start the fallback from this physical input, if one is known."""
+    def _hold_for(self, samples: int, signs: int) -> None:
+        if samples > self._wait:
+            self._wait, self._cause = samples, signs
+
+    def _join(self, applied: Array | None, holding: Array | None) -> None:
+        """Go on from the last physical input. The fallback is told one that may hold the plant."""
         self._gap[:] = self._added[:] = 0.0
         self._joining = applied is not None and self.controls
         self._last[:] = self._spec.idle_input if applied is None else applied
         reset = getattr(self.source, "reset", None)
         if reset and "applied" in inspect.signature(reset).parameters:
-            reset(applied=applied)
+            reset(applied=holding)
         elif reset:
             reset()
 
@@ -106,7 +121,8 @@ class Standby(Storable):
             return scaled(np.array(self.source), spec.u_scale)
         obs = self._shown(signals.obs, signals, faulty)
         answer = sized("the fallback", getattr(self.source, "act", self.source)(obs), spec.n_u)
-        answer = np.clip(answer, *spec.u_range)
+        answer[np.isinf(answer)] = np.nan
+        self._answer = answer
         if self._joining:
             self._gap, self._joining = np.nan_to_num(self._last - answer), False
         self._added = self._gap + dither * spec.u_scale[1]
@@ -115,7 +131,10 @@ class Standby(Storable):
     def follow(self, signals: Signals, faulty: Any) -> None:
         """Tell it of a transition. What was added to its input is, to it, a load."""
         self._last[:] = signals.action
-        self._gap *= _FADING
+        # Our agents take up the input by themselves. For a bare function the gap stands in for its
+        # integral, and gives way only where that has run into the end of the range.
+        stuck = np.any(self._answer == self._spec.u_range, axis=0) & (not faulty.any())
+        self._gap[stuck | hasattr(self.source, "act")] *= _FADING
         if observe := getattr(self.source, "observe", None):
             obs, after = (self._shown(x, signals, faulty) for x in (signals.obs, signals.next_obs))
             with unreported():

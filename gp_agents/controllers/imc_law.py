@@ -138,7 +138,7 @@ class IMCLaw(Law):
     def decide(self, estimator: LoopFilter, signals: Signals, actuator: Actuator) -> Array:
         problem, j = self._problem, self._output
         if self._parallel:
-            problem.state[:], y = self._state, self._y
+            problem.state[:], problem.load[:], y = self._state, estimator.resting_load, self._y
         else:
             problem.state[:], problem.load[:], y = estimator.state, estimator.load, estimator.y
         # The filter starts from the model's own output, so it cannot wind up.
@@ -176,7 +176,7 @@ class IMCLaw(Law):
             self._trained[:] = min(lowest, estimator.y[j]), max(highest, estimator.y[j])
         if self._parallel:
             simulator = estimator.simulator
-            self._y = simulator.outputs(self._state, simulator.no_load, estimator.acting, 1)[0]
+            self._y = simulator.outputs(self._state, estimator.resting_load, estimator.acting, 1)[0]
             gap = signals.measured.item(j) - self._y.item(j)
             if not isnan(gap):
                 self._mismatch += (1 - self._smoothing) * (gap - self._mismatch)

@@ -170,22 +170,23 @@ class Controller(Agent):
         dither = self._wave.level(self._room_for_dither() if exciting else 0.0)
         return self._standby.decide(self.signals, self._watch.faulty_outputs, dither)
 
-    def _supervise(self) -> None:
-        standby, signals = self._standby, self.signals
-        if standby.has_loop:
+    def _respond(self, signs: int) -> int:
+        standby, signals, had_loop = self._standby, self.signals, self._standby.has_loop
+        if standby.source is None:
+            return signs
+        if had_loop:
             standby.follow(signals, self._watch.faulty_outputs)
             errors = signals.now[list(self.spec.tracked)] - signals.references()[0]
             self._wave.advance(np.abs(errors).max(initial=0.0), self.rng)
-        super()._supervise()
-        if standby.source is None or not standby.judge(self.status, self._ready):
-            return
-        self._watch.forget_swings()
-        if standby.has_loop:
-            standby.join(signals.action)
+        signs = standby.judge(signs, self._ready, signals.action)
+        if standby.has_loop and not had_loop:
+            self._handover.active = False
             report(f"{type(self).__name__} hands the loop to its fallback", warning=True)
-        else:
+        elif had_loop and not standby.has_loop:
+            self._watch.forget_swings()
             self._restart()
             report(f"{type(self).__name__} takes the loop from its fallback")
+        return signs
 
     def _understudy(self) -> Self:
         """With no fallback, which may be the user's code or hold a device."""

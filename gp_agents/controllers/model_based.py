@@ -129,6 +129,8 @@ class ModelController(Controller):
             self._bank_law.pursue(goal)
             self._goal, value = goal, goal.options[name]
             self._handover.active = False
+        elif name == "learning" and not value:
+            self._commissioning.end_run()
         super()._retune(name, value)
 
     # Running
@@ -226,8 +228,7 @@ class ModelController(Controller):
 
     def _adopt(self, fitted: Fitted, may_refuse: bool) -> None:
         self.law.prepare(fitted.belief, may_refuse)
-        fitted.belief.lay_out()
-        self._model, self.estimator.filter = fitted
+        self._model, self.estimator.filter = fitted.model, fitted.belief
         self._watch.wait_for(max(fitted.belief.delays))
 
     def _rely_on_model(self) -> None:
@@ -299,6 +300,8 @@ class ModelController(Controller):
     def _loaded(self) -> None:
         if self._commissioning.running and background.is_here.get():
             toy_model()
+        if bank := self.estimator.bank:
+            self._doubt.of(bank)  # lays it out, which the first step has no time for
         members = self.model.members if self.model else ()
         kinds = tuple((type(member.dynamics), len(member.weights)) for member in members)
         self._compile((type(self.law), kinds, self._adapt, bool(self.estimator.bank)))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -50,9 +50,16 @@ def _without_frozen_runs(y: Array, rows: int) -> Array:
     return kept
 
 
-class Fitted(NamedTuple):
-    model: Model
-    belief: FittedBelief
+class Fitted:
+    """A model, and a belief over it that is ready to run."""
+
+    def __init__(self, model: Model, belief: FittedBelief) -> None:
+        self.model, self.belief = model, belief
+        belief.lay_out()
+
+    def __reduce__(self) -> Any:
+        """It is laid out again by the thread that receives it, and so not by the loop."""
+        return Fitted, (self.model, self.belief)
 
 
 @dataclass(frozen=True)

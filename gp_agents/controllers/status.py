@@ -37,7 +37,7 @@ _MEANINGS = (
     (symptoms.FROZEN, Status.SENSOR_FAULT, "a reading has stopped changing"),
     (symptoms.CHATTERING, Status.OSCILLATING, "the input swings across much of its range"),
     (symptoms.CYCLING, Status.OSCILLATING, "the output cycles about its set-point"),
-    (UNSUITED, Status.LOST, "the input has too little effect within one sample"),
+    (UNSUITED, Status.LOST, "the input has too little effect within a sample"),
     (symptoms.RUNNING_AWAY, Status.LOST, "the error has grown with the input at its limit"),
     (symptoms.SURPRISED, Status.LOST, "the model has stopped predicting the plant"),
     (UNSURE, Status.LEARNING, "the model is not yet good enough to rely on"),
@@ -95,7 +95,7 @@ class Watch(Storable):
         self._inputs[:] = self._outputs[:] = 0.0
 
     def forget_swings(self) -> None:
-        """Another controller has the loop, and answers only for what it does itself."""
+        """A controller that takes the loop answers only for what it does itself."""
         for records in (self._inputs, self._outputs):
             records["run"] = records["cycling"] = 0.0
 

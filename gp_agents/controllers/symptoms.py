@@ -3,7 +3,7 @@
 Each symptom has a score with two thresholds, so that it does not flicker. All is in half-ranges.
 """
 
-from math import isnan, log
+from math import inf, isnan
 from typing import Any
 
 from gp_agents.arrays import Records, record_type
@@ -26,15 +26,19 @@ OUTPUT = record_type(
 
 _MISSING = 3  # readings in a row make a sensor dead, and as many good ones revive it
 _MEMORY = 50.0  # samples over which a sensor's habits are averaged
-_NOISY = 0.3  # the share of readings that reverse direction; white noise gives 2/3, rounding less
-_UNLIKELY = 14.0  # nats: a noisy sensor repeats itself for so long once in a million samples
+# A sensor's jitter is the share of its readings that turn back to a new value: 2/3 for white noise,
+# and less the coarser its rounding. Above the first of these, it would repeat itself for the second
+# over its jitter less than once in a million samples.
+_NOISY, _STILL = 0.1, 6.0
 _PUSH = 0.5  # a move of the input that a quiet sensor must answer
 
-_LEAST_SWING, _NOISE_SWING = 0.04, 7.0  # of an output: 2% of range, and this many deviations
+_LEAST_SWING, _NOISE_SWING = 0.04, 12.0  # 2% of range, and about seven deviations
+_GROSS_SWING = 0.5  # a quarter of the range
 _INPUT_SWING, _QUICK = 0.6, 40  # an input's counts if it is 30% of range, in so many samples
+_LEVERAGE = 30.0  # how much further than its reference a tight loop may move its input
 _TURN = 0.3  # of the last swing: a reversal by less is a ripple on it
 _SUSTAINED, _REGULAR, _SLACK = 0.75, 2.5, 3  # against the last swing: size, and length in samples
-_BUSY = 0.22  # RMS over size: a sine has 0.35, and a blip between rests much less
+_BUSY = 0.27  # RMS over size: a sine has 0.35, and a load's blip between rests less
 _ASKED = 0.2  # of a swing: if the references moved this much, they explain it
 _SWINGS_ON, _SWINGS_OFF = 6.0, 2.0
 
@@ -59,10 +63,11 @@ class Chart(Bundle):
 
 
 @inner
-def _follow_swings(
-    swings: Records, value: float, least: float, asked: float, longest: float
-) -> None:
-    """Count the swings of at least this size that are alike, and that nobody asked for."""
+def _follow_swings(swings: Records, value: float, least: float, gross: float, asked: float) -> None:
+    """Count the swings of at least this size that are alike, and that nobody asked for.
+
+    One of the `gross` size counts twice.
+    """
     swings.age += 1
     swings.sum += value
     swings.squares += value * value
@@ -76,11 +81,12 @@ def _follow_swings(
         size, centre = abs(swings.extreme - swings.origin), (swings.extreme + swings.origin) / 2
         spread = (swings.squares - 2 * centre * swings.sum) / swings.age + centre * centre
         alike = size > _SUSTAINED * swings.size and _REGULAR * swings.age + _SLACK > swings.length
-        busy = spread > (_BUSY * size) ** 2 and swings.age <= longest
-        if swings.asked > _ASKED * min(size, _LEAST_SWING if longest == _QUICK else size):
+        busy = spread > (_BUSY * size) ** 2
+        if swings.asked > _ASKED * size:
             swings.run = max(swings.run - 1, 0.0)
         else:
-            swings.run = min(swings.run + 1, _SWINGS_ON) if alike and busy else swings.run / 2
+            longer = min(swings.run + 1 + (size > gross), _SWINGS_ON)
+            swings.run = longer if alike and busy else swings.run / 2
         swings.size, swings.length, swings.rising = size, swings.age, 1 - swings.rising
         swings.origin, swings.extreme = swings.extreme, value
         swings.age = swings.sum = swings.squares = swings.asked = 0.0
@@ -88,16 +94,19 @@ def _follow_swings(
 
 
 @inner
-def _is_frozen(chart: Chart, j: int, y: float) -> bool:
-    """A noisy sensor must go on jittering, and a quiet one must answer a push of the input."""
-    output, change = chart.outputs[j], y - chart.outputs[j].last
-    if not output.count:
-        change = 0.0
+def _is_frozen(chart: Chart, j: int, y: float, wanting: bool) -> bool:
+    """A noisy sensor must go on jittering, and a quiet one must answer a push of the input.
+
+    That holds only while the loop is `wanting` a change: a push may also be meant to prevent one.
+    """
+    output = chart.outputs[j]
+    change = y - output.last if output.count else 0.0
     if change or not output.count:
+        turns = change * output.change < 0
         # The repeats count among its habits only now that they have ended.
         kept = (1 - 1 / _MEMORY) ** min(output.still + 1, _MEMORY)
-        output.jitter = kept * output.jitter + (change * output.change < 0) / _MEMORY
-        bend = min(abs(output.change), abs(change)) if change * output.change < 0 else 0.0
+        output.jitter = kept * output.jitter + (turns and change != -output.change) / _MEMORY
+        bend = min(abs(output.change), abs(change)) if turns else 0.0
         output.noise += (bend - output.noise) / min(output.count + 1, _MEMORY)
         output.still = output.pushed = 0.0
         for i in range(len(chart.applied)):
@@ -107,19 +116,18 @@ def _is_frozen(chart: Chart, j: int, y: float) -> bool:
         push = 0.0
         for i in range(len(chart.applied)):
             push = max(push, abs(chart.applied[i] - chart.pushed_from[j, i]))
-        output.pushed += push > _PUSH or output.pushed > chart.patience[0]
+        output.pushed += wanting and push > _PUSH
     output.last, output.change, output.count = y, change, output.count + 1
-    silent = output.jitter > _NOISY and -output.still * log(1 - output.jitter) > _UNLIKELY
+    silent = output.jitter > _NOISY and output.still * output.jitter > _STILL
     return silent or output.pushed > chart.patience[0]
 
 
 @inner
-def _model_symptoms(chart: Chart, output: Records, j: int, y: float, saturated: bool) -> int:
-    miss = y - chart.expected[j].mean
+def _signs_of_loss(chart: Chart, j: int, error: float, saturated: bool) -> int:
+    output, miss = chart.outputs[j], chart.measured[j] - chart.expected[j].mean
     wild = abs(miss) > _VISIBLE and miss * miss > _WILD * chart.expected[j].variance
     output.surprise += _SURPRISE_RATE * (wild - output.surprise)
     output.surprised = output.surprise > (_SURPRISE_OFF if output.surprised else _SURPRISE_ON)
-    error = abs(y - output.reference) if chart.places[j] else 0.0
     output.least_error = min(output.least_error, error)
     output.away = output.away + 1 if saturated and error > output.least_error + _AWAY else 0.0
     return SURPRISED * int(output.surprised) | RUNNING_AWAY * (output.away > chart.patience[0] / 2)
@@ -133,7 +141,7 @@ def examine(chart: Chart) -> int:
         output = chart.outputs[j]
         reference = chart.now[chart.places[j]] if chart.places[j] else 0.0
         moved = abs(reference - output.reference) if output.count else 0.0
-        output.least_error = output.least_error + moved if output.count else 4.0
+        output.least_error = output.least_error + moved if output.count else inf
         output.reference, asked = reference, asked + moved
     for i in range(len(chart.inputs)):
         own, u = chart.inputs[i], chart.applied[i]
@@ -141,8 +149,8 @@ def examine(chart: Chart) -> int:
             min(own.pinned + 1, 2 * _PINNED) if abs(u) > _AT_LIMIT else max(own.pinned - 1, 0)
         )
         saturated |= own.pinned >= _PINNED
-        _follow_swings(own, u, _INPUT_SWING, asked, _QUICK)
-        found |= CHATTERING * int(own.cycling)
+        _follow_swings(own, u, _INPUT_SWING, inf, _LEVERAGE * asked)
+        found |= CHATTERING * int(own.cycling) * (own.length <= _QUICK)
     for j in range(len(chart.outputs)):
         output, y = chart.outputs[j], chart.measured[j]
         output.missing = min(max(output.missing + (1 if isnan(y) else -1), 0), _MISSING)
@@ -150,10 +158,11 @@ def examine(chart: Chart) -> int:
         found |= DEAD * int(output.dead)
         if isnan(y):
             continue
-        output.frozen = _is_frozen(chart, j, y)
-        found |= FROZEN * int(output.frozen) | _model_symptoms(chart, output, j, y, saturated)
+        error = abs(y - output.reference) if chart.places[j] else 0.0
+        output.frozen = _is_frozen(chart, j, y, saturated or error > _VISIBLE)
+        found |= FROZEN * int(output.frozen) | _signs_of_loss(chart, j, error, saturated)
         if chart.places[j]:
             least = max(_LEAST_SWING, _NOISE_SWING * output.noise)
-            _follow_swings(output, y, least, asked, 1e9)
+            _follow_swings(output, y, least, _GROSS_SWING, asked)
             found |= CYCLING * int(output.cycling)
     return found | SATURATED * saturated

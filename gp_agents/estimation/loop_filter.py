@@ -25,6 +25,7 @@ _EXAMPLE_LAGS = (5, 40)  # samples: bound the holds, and so the length, of an ex
 _SAME_SLOPE = 1e-6  # above the error of a numerical derivative
 _HOLDING_ITERATIONS, _HOLDING_TOLERANCE = 4, 0.1  # a step this small leaves an error of its square
 _LAGS_TO_SETTLE, _LONGEST_SETTLING = 5, 200  # time constants, and samples, to wear off a guess
+_AT_REST = 1e-7  # a drift in a sample that even an integrator would not show
 _NO_GAIN = 1e-10  # leaves an input that has no effect where it is
 
 
@@ -44,10 +45,11 @@ class LoopFilter(Filter, Estimator):
         pending: The inputs that were sent within the longest dead time, oldest first.
         acting: The input that drove the last step, as a row.
         last_input: The last one that was sent.
+        resting_load: The load that explained a plant which was taken up at rest; else zero.
         alarmed: Whether the last sample made it allow for a jump of the load.
     """
 
-    saved_state = ("pending", "last_input", "surprise")
+    saved_state = ("resting_load", "pending", "last_input", "surprise")
     # Where a fixed model is unsure its errors last, and as mere noise they would leave an offset.
     _doubt_as_drift = 1 / _SETTLING**2
 
@@ -81,6 +83,7 @@ class LoopFilter(Filter, Estimator):
         self._noise = (sensors["process"] + sensors["noise"]) / given.system.y_scale[1] ** 2
         self.pending, self.acting = np.zeros((max(self.delays), spec.n_u)), np.zeros((1, spec.n_u))
         self.last_input, self._surprise = np.zeros(spec.n_u), np.zeros(spec.n_y)
+        self.resting_load = np.zeros(spec.n_y)
         self._expected = np.zeros((1, spec.n_y), EXPECTATION)
         self._no_readings, self.alarmed = np.zeros((0, spec.n_y)), False
 
@@ -108,6 +111,7 @@ class LoopFilter(Filter, Estimator):
         """What the observation does not show is taken to have been at rest."""
         y, u = signals.history()
         self._start_from(y, u)
+        self.resting_load[:] = 0.0
         if signals.at_rest and np.all(u == u[0]):
             self._explain_rest(y[0])
         elif len(y) == 1 and len(u) <= 1 and self._wearing_off and self.slowest_pole < 1:
@@ -132,10 +136,12 @@ class LoopFilter(Filter, Estimator):
             )
             if not (np.isfinite(slopes).all() and np.isfinite(gaps).all()):
                 return
+            if np.abs(gaps).max() < _AT_REST:
+                break
             found -= np.linalg.lstsq(slopes, gaps)[0]
         loads = np.arange(n_x, self._first_weight)
         self.cov[loads, loads] += (found[n_x:] - self.load) ** 2
-        self.mean[: self._first_weight] = found
+        self.mean[: self._first_weight], self.resting_load[:] = found, found[n_x:]
 
     @cached_property
     def _wearing_off(self) -> int:

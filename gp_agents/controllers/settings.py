@@ -6,6 +6,8 @@ from functools import wraps
 from inspect import getmembers_static, isfunction
 from typing import Any
 
+import numpy as np
+
 from gp_agents.storage import Storable, is_ours
 
 
@@ -24,7 +26,10 @@ class Setting:
     def __get__(self, agent: Any, owner: type | None = None) -> Any:
         if agent is None:
             return self
-        return self._getter(agent) if self._getter else getattr(agent, f"_{self._name}")
+        value = self._getter(agent) if self._getter else getattr(agent, f"_{self._name}")
+        if isinstance(value, np.ndarray):  # an edit in place would not be acted on
+            value = np.broadcast_to(value, value.shape)
+        return value
 
     def __set__(self, agent: Any, value: Any) -> None:
         agent._retune(self._name, value)

@@ -249,10 +249,15 @@ class LoopFilter(Filter, Estimator):
         first = self._first_weight
         self.cov[:first, first:] = self.cov[first:, :first] = 0.0
 
-    def forecast(self, plan: Array, steps: int, derivatives: bool) -> tuple[Array, Any, Array]:
-        """Outputs from when `delay` has passed, and if wanted their derivatives by the plan."""
-        delay = self.delay
-        inputs = np.concatenate([self.pending, plan]) if delay or self.stagger else plan
+    def forecast(
+        self, plan: Array, steps: int, derivatives: bool, early: int = 0
+    ) -> tuple[Array, Any, Array]:
+        """Outputs from when `delay` has passed, and if wanted their derivatives by the plan.
+
+        Without derivatives, they may begin so many samples `early`.
+        """
+        delay = self.delay - early
+        inputs = np.concatenate([self.pending, plan]) if len(self.pending) else plan
         if self.stagger:
             inputs = acting_inputs(inputs, self.delays, len(inputs))
         run = self.state.copy(), self.load, inputs, delay + steps
@@ -263,6 +268,12 @@ class LoopFilter(Filter, Estimator):
             return y[delay:], slopes_by_plan(slopes[delay:], self.delays, len(plan)), NO_DOUBT
         y, slopes = self.simulator.by_inputs(*run, delay)
         return (y[delay:], slopes[delay:], NO_DOUBT) if delay else (y, slopes, NO_DOUBT)
+
+    def arrival(self) -> Array:
+        """The outputs when `delay` has just passed: one sample before a forecast's first."""
+        if not self.delay:
+            return self.y
+        return self.forecast(self.last_input[None], 1, False, early=1)[0][0]
 
     def spread(self, plan: Array, steps: int | None = None) -> Array:
         """The variance of those outputs, to first order in noise, state and weights.

@@ -6,7 +6,8 @@ import numpy as np
 
 from gp_agents.arrays import NUDGE
 from gp_agents.controllers.agent import Agent, UnsuitablePlant
-from gp_agents.controllers.planner import MAX_MOVES, Planner, Timing, shifted
+from gp_agents.controllers.planner import Planner, shifted
+from gp_agents.controllers.timing import MAX_MOVES, Timing
 from gp_agents.estimation.estimator import NO_DOUBT
 from gp_agents.scale import scaled, unscaled
 from gp_envs.checks import Array

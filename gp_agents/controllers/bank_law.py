@@ -8,12 +8,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from gp_agents.controllers import band
 from gp_agents.controllers.actuator import Actuator
 from gp_agents.controllers.cost import SAMPLE
-from gp_agents.controllers.goal import Goal, MPCDecision
+from gp_agents.controllers.goal import CLEARANCE, MILD_PRICES, Goal, MPCDecision
 from gp_agents.controllers.loop import Law
-from gp_agents.controllers.planner import Timing
-from gp_agents.controllers.probe import Probe
+from gp_agents.controllers.planner import Plan
+from gp_agents.controllers.probe import Probe, step_size
+from gp_agents.controllers.response import Response
+from gp_agents.controllers.timing import Timing
 from gp_agents.estimation.bank import outlook
 from gp_agents.estimation.bank.estimator import ResponseBank
 from gp_agents.estimation.signals import Signals
@@ -27,43 +30,61 @@ _DISCOUNT_TIME, _CAUTION = 25.0, 0.25
 _SHORT_DELAY = 2.0  # behind a longer dead time, haste saves little and risks much
 _ITERATIONS = 3
 _ACCURACY = 0.01  # the forecast is nearly linear, so a step below a tenth needs no check
-_RESERVE = 0.3  # of the distance to a limit, which a plan leaves since all hypotheses may err alike
-# A plant with a lag or dead time can barely mend a violation that is near. At a high price for
-# one, the input would lunge at noise. So the price is mild, and the reference keeps clear.
-_PRICES, _CLEARANCE = (0.0, 20.0), 0.7  # the latter in deviations
 _LOST = 3.0  # times its squared mean that an effect's variance must be for a probe to begin
 _NO_EFFECT = 0.01**2  # a squared gain that no probe would show
 _OFF_TARGET = 4.0  # deviations of the noise; nearer than this, there is nothing to probe for
 
 
-def _timing(horizon: int | None) -> Timing:
-    starts = np.array([start for start in _STARTS if start < (horizon or np.inf)])
+def _timing(goal: Goal) -> Timing:
+    starts = np.array([start for start in _STARTS if start < (goal.horizon or np.inf)])
     samples = np.zeros(len(_TIMES), SAMPLE)
     samples["time"], samples["weight"] = (
         _TIMES,
         np.gradient(_TIMES) * np.exp(-_TIMES / _DISCOUNT_TIME),
     )
     samples["caution"] = _CAUTION * samples["weight"]
-    return Timing(
-        starts, np.add.reduceat(samples["weight"], np.searchsorted(_TIMES, starts)), samples
-    )
+    efforts = np.add.reduceat(samples["weight"], np.searchsorted(_TIMES, starts))
+    return Timing.of(starts, efforts, samples, ramps=bool(goal.response_times.any()))
 
 
 class BankLaw(Law):
-    saved_state = ("probe", "warm", "planned", "inputs", "prediction", "variance")
+    """`limited` says whether an output limit shaped the last decision."""
+
+    saved_state = ("probe", "warm", "planned", "inputs", "prediction", "variance", "limited")
 
     def __init__(self, goal: Goal) -> None:
-        spec, self._goal, self._timing = goal.spec, goal, _timing(goal.horizon)
-        self._planner = goal.planner(self._timing, len(_TIMES), _PRICES, _ACCURACY)
+        spec, self._timing = goal.spec, _timing(goal)
         self._probe = Probe(spec.n_u)
         self._warm, self._inputs = np.zeros((2, len(self._timing.starts), spec.n_u))
         self._prediction, self._variance = np.zeros((2, len(_TIMES), spec.n_y))
         self._planned, self._delay = False, spec.delay
+        self.pursue(goal)
+
+    def pursue(self, goal: Goal) -> None:
+        timing = _timing(goal)
+        rows = self._timing.rows_at(timing.starts)
+        self._warm, self._inputs = self._warm[rows], self._inputs[rows]
+        self._goal, self._timing, self.limited = goal, timing, False
+        self._planner = goal.planner(timing, range(len(_TIMES)), MILD_PRICES, _ACCURACY)
+        self._response = None
+        if goal.response_times.any():
+            self._response = Response(goal, timing, self._planner)
+        self.forget_derived()
+        self._planner.lay_out()
+        self._room  # noqa: B018  (now, so that the next step need not)
 
     @cached_property
     def _room(self) -> outlook.Room:
-        starts, _, samples = self._timing
-        return outlook.room_for(self._goal.spec, self._delay, starts, _TIMES, samples["weight"])
+        starts, weights = self._timing.starts, self._timing.samples["weight"]
+        room = outlook.room_for(self._goal.spec, self._delay, starts, _TIMES, weights)
+        room.weights[:] = np.outer(self._goal.watched, weights / weights.sum())
+        return room
+
+    @cached_property
+    def _room_before(self) -> outlook.Room:
+        """For the one sample that comes before a forecast."""
+        times = np.array([-1, 0])
+        return outlook.room_for(self._goal.spec, self._delay, times[1:], times, np.ones(2))
 
     @property
     def probing(self) -> bool:
@@ -79,24 +100,31 @@ class BankLaw(Law):
             self.forget_derived()
         last = actuator.last if actuator.limits_rate else estimator.last_input
         planner, forecast = self._planner, partial(estimator.forecast, self._room)
-        reference, y = signals.references(estimator.delay), signals.now[: len(signals.measured)]
+        goal, y = self._goal, signals.now[: len(signals.measured)]
+        wanted = reference = goal.references(signals.references(estimator.delay))
         planner.aim(last, reference)
         plan = planner.attempt(forecast, self._warm)
-        if self._goal.limits is not None:
-            self._aim_inside(self._goal.limits, y, last, reference, plan.doubt[:, 0, 0].min(axis=1))
+        if goal.limits is not None:
+            reference = self._aim_inside(goal.limits, y, last, reference, plan)
+        ahead = plan.outputs[-1]
 
         effects = self._room.effects.tolist()
         gain = sum(known + doubted for known, doubted in effects) / len(effects)
         calm = 1 + max(estimator.dead_time - _SHORT_DELAY, 0.0) ** 2
-        planner.weigh_moves(calm * self._goal.move_weight * gain)
+        planner.weigh_moves((calm if goal.steered else band.CALM) * goal.move_weight * gain)
+        if self._response:
+            before = estimator.forecast(self._room_before, last[None], 2, False)[0][0]
+            self._response.impose(plan, before, last, reference)
         plan = planner.improve(forecast, planner.reassessed(plan), _ITERATIONS)
+        if goal.limits is not None:
+            self.limited = plan.violation > 0 or bool(np.any(reference != wanted))
 
         lost = 1.0 if self.probing else _LOST
         blind = [doubted > max(lost * known, _NO_EFFECT) for known, doubted in effects]
         if not any(blind):
             self._probe.age = -1
         elif not self.probing:
-            self._begin_probe(y, estimator.noise, reference[-1], last)
+            self._begin_probe(y, ahead, estimator.noise, wanted[-1], last)
         if self.probing:
             plan = planner.attempt(forecast, np.where(blind, self._probe.level(), plan.inputs))
 
@@ -105,22 +133,34 @@ class BankLaw(Law):
         return plan.inputs[0]
 
     def _aim_inside(
-        self, limits: Array, y: Array, last: Array, reference: Array, variance: Array
-    ) -> None:
+        self, limits: Array, y: Array, last: Array, reference: Array, plan: Plan
+    ) -> Array:
         """Bring the reference within the limits, so that they seldom bind."""
-        limits = (1 - _RESERVE) * limits + _RESERVE * np.clip(y, *limits)
-        inside = self._goal.within(limits, variance, _CLEARANCE)[:, list(self._goal.spec.tracked)]
-        self._planner.aim(last, np.clip(reference, *inside), limits[:, None])
+        goal, variance = self._goal, plan.doubt[:, 0, 0].min(axis=1)
+        if not goal.steered:
+            self._planner.limit(band.funnel(goal.within(limits, variance, CLEARANCE), y, _TIMES))
+            return reference
+        limits = band.short_of(limits, y)
+        reference = np.clip(reference, *goal.within(limits, variance, CLEARANCE)[:, goal.steered])
+        self._planner.aim(last, reference)
+        self._planner.limit(limits[:, None])
+        return reference
 
-    def _begin_probe(self, y: Array, noise: Array, reference: Array, last: Array) -> None:
-        """Unless the outputs are where they should be."""
-        limits, wanted, margin = self._goal.limits, y.copy(), np.inf
-        wanted[list(self._goal.spec.tracked)] = reference
-        if limits is not None:
-            wanted, margin = np.clip(wanted, *limits), np.abs(y - limits).min()
-        errors = wanted - y
+    def _begin_probe(
+        self, y: Array, ahead: Array, noise: Array, reference: Array, last: Array
+    ) -> None:
+        """Unless the outputs are where they should be, and those in bands will stay so."""
+        goal, margin = self._goal, np.inf
+        feared = y + band.FORESIGHT * (ahead - y) * (goal.watched > 0)
+        wanted = feared.copy()
+        feared[goal.steered], wanted[goal.steered] = y[goal.steered], reference
+        if goal.limits is not None:
+            wanted, margin = np.clip(wanted, *goal.limits), np.abs(y - goal.limits).min()
+        errors = wanted - feared
         if np.any(errors**2 > _OFF_TARGET**2 * noise):
-            self._probe.begin(last, errors[np.abs(errors).argmax()], margin)
+            error = errors[np.abs(errors).argmax()]
+            size = step_size(error, margin) if goal.steered else band.PROBE
+            self._probe.begin(last, np.copysign(size, error))
 
     def follow(self, estimator: ResponseBank, signals: Signals) -> None:
         self._warm = self._inputs if self._planned else self._warm
@@ -132,13 +172,13 @@ class BankLaw(Law):
         if not self._planned:
             return None
         steps = np.arange(self._goal.horizon or _TIMES[-1] + 1)
-        inputs = self._inputs[np.searchsorted(self._timing.starts, steps, side="right") - 1]
+        inputs = self._inputs[self._timing.rows_at(steps)]
         mean, variance = (
             np.column_stack([np.interp(steps, _TIMES, column) for column in values.T])
             for values in (self._prediction, self._variance)
         )
         limits, feasible = self._goal.limits, True
         if limits is not None:
-            low, high = self._goal.within(limits, variance, -_CLEARANCE)
+            low, high = self._goal.within(limits, variance, -CLEARANCE)
             feasible = bool(np.all((low <= mean) & (mean <= high)))
         return self._goal.decision(inputs, mean, variance, feasible)

@@ -5,11 +5,10 @@ forecast is in doubt, its variance counts as error too, so that the expected cos
 """
 
 from math import inf, sqrt
-from typing import Any
 
 import numpy as np
 
-from gp_agents.arrays import Records, clear, clipped, copy, dot, record_type
+from gp_agents.arrays import Records, add_multiple, clear, clipped, copy, dot, record_type
 from gp_agents.bundle import Bundle
 from gp_envs.checks import Array
 from gp_envs.jit import in_place, inner
@@ -21,8 +20,9 @@ _REGULARISER = 1e-10  # gives an input that has no effect a unique value
 # The weights on an input's squared moves and squared distance from `zero`, and its rate limit.
 INPUT = record_type("move", "effort", "zero", "rate")
 OUTPUT = np.dtype([("column", np.int64), ("weight", np.float64)])  # of a tracked one
-# A row of a plan begins `after` this many samples of the one before; `held` weighs its effort.
-MOVE = record_type("after", "held")
+# A row of a plan begins `after` this many samples of the one before. `held` weighs its effort, and
+# `share` its move.
+MOVE = record_type("after", "held", "share")
 # A row of a forecast: its time, and the weights on its squared error and on its variance.
 SAMPLE = np.dtype([("time", np.int64), ("weight", np.float64), ("caution", np.float64)])
 # The deviations of the doubt that must lie within the limits, and the price of a violation v:
@@ -38,13 +38,17 @@ class Problem(Bundle):
     moves: Records
     samples: Records
     margin: Records
+    checked: Records  # the indices of the samples at which limits hold
     last: Array
     reference: Array  # a row a sample
-    limits: Array  # (low and high, samples, outputs); with no limits there are no samples
+    limits: Array  # (low and high, checked samples, outputs)
+    # The variables are the step of each input, then the violation at each checked sample.
     hessian: Array
     gradient: Array
-    lower: Array  # bounds on the step: on each input, then on each move if rates are limited
+    rows: Array  # for each move if rates are limited, then for each limit
+    lower: Array  # of the variables, then of the rows
     upper: Array
+    rate_rows: int
 
 
 @in_place
@@ -71,8 +75,8 @@ def make_reachable(problem: Problem, wanted: Array, plan: Array) -> None:
 
 @in_place
 def assess(problem: Problem, plan: Array, y: Array, doubt: Array) -> tuple[float, float]:
-    """The cost, and the worst violation of a limit."""
-    cost = worst = 0.0
+    """The cost, and the worst violation of a limit: below zero if all are kept with room."""
+    cost, worst = 0.0, -inf
     for k in range(len(y)):
         sample = problem.samples[k]
         for j in range(len(problem.outputs)):
@@ -85,16 +89,16 @@ def assess(problem: Problem, plan: Array, y: Array, doubt: Array) -> tuple[float
         for j in range(plan.shape[1]):
             terms = problem.inputs[j]
             move, effort = plan[k, j] - _before(problem, plan, k, j), plan[k, j] - terms.zero
-            cost += (
-                terms.move * move * move + terms.effort * problem.moves[k].held * effort * effort
-            )
-    for k in range(problem.limits.shape[1]):
-        excess, margin = 0.0, problem.margin[0]
+            row = problem.moves[k]
+            cost += terms.move * row.share * move * move + terms.effort * row.held * effort * effort
+    for check, k in enumerate(problem.checked):
+        excess, margin = -inf, problem.margin[0]
         for j in range(y.shape[1]):
             room = margin.deviations * sqrt(doubt[j, 0, 0, k]) if len(doubt) else 0.0
-            beyond = max(problem.limits[0, k, j] - y[k, j], y[k, j] - problem.limits[1, k, j])
-            excess = max(excess, beyond + room)
-        cost += (margin.linear + margin.square * excess) * excess
+            low, high = problem.limits[0, check, j], problem.limits[1, check, j]
+            excess = max(excess, max(low - y[k, j], y[k, j] - high) + room)
+        if excess > 0:
+            cost += (margin.linear + margin.square * excess) * excess
         worst = max(worst, excess)
     return cost if cost < inf else inf, worst
 
@@ -103,7 +107,7 @@ def assess(problem: Problem, plan: Array, y: Array, doubt: Array) -> tuple[float
 def expand(problem: Problem, plan: Array, y: Array, slopes: Array, doubt: Array) -> bool:
     """Write half the cost's Gauss-Newton expansion, and the step's bounds. True if finite."""
     hessian, gradient, size, n_u = problem.hessian, problem.gradient, plan.size, plan.shape[1]
-    clear(gradient)
+    clear(gradient[:size])
     for i in range(size):
         clear(hessian[i])
     for k in range(len(y)):
@@ -126,17 +130,17 @@ def expand(problem: Problem, plan: Array, y: Array, slopes: Array, doubt: Array)
         for j in range(n_u):
             terms, i = problem.inputs[j], k * n_u + j
             move = plan[k, j] - _before(problem, plan, k, j)
-            effort = terms.effort * problem.moves[k].held
-            gradient[i] += terms.move * move + effort * (plan[k, j] - terms.zero)
-            hessian[i, i] += terms.move + effort + _REGULARISER
+            calm, effort = terms.move * problem.moves[k].share, terms.effort * problem.moves[k].held
+            gradient[i] += calm * move + effort * (plan[k, j] - terms.zero)
+            hessian[i, i] += calm + effort + _REGULARISER
             if k:
-                gradient[i - n_u] -= terms.move * move
-                hessian[i - n_u, i - n_u] += terms.move
-                hessian[i, i - n_u] = hessian[i - n_u, i] = hessian[i, i - n_u] - terms.move
+                gradient[i - n_u] -= calm * move
+                hessian[i - n_u, i - n_u] += calm
+                hessian[i, i - n_u] = hessian[i - n_u, i] = hessian[i, i - n_u] - calm
             problem.lower[i], problem.upper[i] = -1 - plan[k, j], 1 - plan[k, j]
-            if len(problem.lower) > size:
-                rate = terms.rate * problem.moves[k].after
-                problem.lower[size + i], problem.upper[size + i] = -rate - move, rate - move
+            if problem.rate_rows:
+                rate, bound = terms.rate * problem.moves[k].after, len(gradient) + i
+                problem.lower[bound], problem.upper[bound] = -rate - move, rate - move
     return dot(gradient, gradient) < UNBOUNDED and hessian[0, 0] < UNBOUNDED
 
 
@@ -157,26 +161,25 @@ def foresee(
     return largest
 
 
-def with_soft_limits(program: Any, problem: Problem, y: Array, slopes: Array, doubt: Array) -> Any:
-    """Add a variable for each sample's violation, and a row for each finite limit."""
-    hessian, gradient, rows, upper, lower = program
-    deviations, linear, square = problem.margin.item()
-    size, slacks = len(gradient), problem.limits.shape[1]
-    side, sample, output = np.nonzero(np.isfinite(problem.limits))
-    sign = 2.0 * side - 1  # a low limit is a high one on the output's negative
-    margins = sign * (problem.limits[side, sample, output] - y[sample, output])
-    pushes = sign[:, None] * slopes[sample, output]
-    if len(doubt):
-        deviation = np.sqrt(doubt[output, 0, 0, sample])
-        margins -= deviations * deviation
-        pushes += deviations * doubt[output, 0, 1:, sample] / deviation[:, None]
-    wider = square * np.eye(size + slacks)
-    wider[:size, :size] = hessian
-    all_rows = np.zeros((len(rows) + len(sign), size + slacks))
-    all_rows[: len(rows), :size] = rows
-    all_rows[len(rows) :, :size] = pushes
-    all_rows[len(rows) + np.arange(len(sign)), size + sample] = -1.0
-    all_upper = [upper[:size], np.full(slacks, UNBOUNDED), upper[size:], margins]
-    all_lower = [lower[:size], np.zeros(slacks), lower[size:], np.full(len(sign), -UNBOUNDED)]
-    prices = np.append(gradient, np.full(slacks, linear / 2))
-    return wider, prices, all_rows, np.concatenate(all_upper), np.concatenate(all_lower)
+@in_place
+def add_limits(problem: Problem, y: Array, slopes: Array, doubt: Array) -> int:
+    """Write a row for each limit that a step could reach. Returns the number of rows in all."""
+    size, count, deviations = slopes.shape[2], problem.rate_rows, problem.margin[0].deviations
+    for side in range(2):
+        sign = 2.0 * side - 1  # a low limit is a high one on the output's negative
+        for check, k in enumerate(problem.checked):
+            for j in range(y.shape[1]):
+                row, room = problem.rows[count], sign * (problem.limits[side, check, j] - y[k, j])
+                clear(row)
+                add_multiple(sign, slopes[k, j], row[:size])
+                if len(doubt):
+                    deviation = sqrt(doubt[j, 0, 0, k])
+                    room -= deviations * deviation
+                    add_multiple(deviations / deviation, doubt[j, 0, 1:, k], row[:size])
+                reach = 0.0
+                for i in range(size):
+                    reach += max(row[i] * problem.lower[i], row[i] * problem.upper[i])
+                if reach > room:
+                    row[size + check], problem.upper[len(row) + count] = -1.0, room
+                    count += 1
+    return count

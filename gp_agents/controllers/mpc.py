@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gp_agents.controllers.goal import CONFIDENCE, MOVE_WEIGHT, Goal, MPCDecision, checked_limits
+from gp_agents.controllers.goal import CONFIDENCE, MOVE_WEIGHT, Goal, MPCDecision
 from gp_agents.controllers.model_based import ModelController
 from gp_agents.controllers.mpc_law import MPCLaw
+from gp_agents.controllers.paths import compile_paths
 from gp_agents.controllers.settings import Setting
 from gp_agents.dynamics.nominal import NominalFunction
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
@@ -26,6 +27,9 @@ class GPMPC(ModelController):
         q: Weight of u^2, against squared errors, in physical units.
         move_weight: Weight of squared input moves, relative to the errors that they would cause
             if held; more gives a calmer input.
+        y_weights: Of each output's squared error, in half-ranges. With zero, only its limits count.
+        response_time: The closed loop's time constant after the dead time, in the units of `dt`:
+            a number or one an output. None is as quick as `move_weight` allows.
 
     The other options are those of `ModelController`.
     """
@@ -38,6 +42,8 @@ class GPMPC(ModelController):
         "rate_limit",
         "q",
         "move_weight",
+        "y_weights",
+        "response_time",
         "adapt",
         "excitation",
         "kernel",
@@ -49,6 +55,8 @@ class GPMPC(ModelController):
     confidence = Setting()
     q = Setting()
     move_weight = Setting()
+    y_weights = Setting()
+    response_time = Setting()
 
     def __init__(
         self,
@@ -61,6 +69,8 @@ class GPMPC(ModelController):
         rate_limit: Any = None,
         q: float = 0.0,
         move_weight: float = MOVE_WEIGHT,
+        y_weights: Any = None,
+        response_time: Any = None,
         adapt: bool = True,
         excitation: Any = None,
         kernel: KernelChoice = DEFAULT_KERNEL,
@@ -69,17 +79,19 @@ class GPMPC(ModelController):
         seed: int | None = None,
     ) -> None:
         spec = spec_of(env)
-        self._horizon, self._y_limits = horizon, checked_limits(y_limits, spec.n_y)
-        self._confidence, self._q, self._move_weight = confidence, q, move_weight
         goal = Goal(
             spec,
             horizon=horizon,
-            y_limits=self._y_limits,
+            y_limits=y_limits,
             confidence=confidence,
             rate_limit=rate_limit,
             q=q,
             move_weight=move_weight,
+            y_weights=y_weights,
+            response_time=response_time,
         )
+        for name in goal.options.keys() - {"rate_limit"}:  # which the actuator keeps
+            setattr(self, f"_{name}", goal.options[name])
         super().__init__(
             spec,
             MPCLaw(goal),
@@ -93,6 +105,12 @@ class GPMPC(ModelController):
             goal=goal,
             seed=seed,
         )
+
+    def _rehearse(self) -> None:
+        """With limits, since they may be assigned later."""
+        compile_paths()
+        self.y_limits = self.spec.y_range
+        super()._rehearse()
 
     @property
     def decision(self) -> MPCDecision | None:

@@ -2,10 +2,11 @@
 
 Each iteration makes the forecast linear about the plan, which leaves a quadratic program, and steps
 towards its solution. A plan that starts from the last sample's is nearly right, so one iteration a
-sample is usually enough.
+sample is usually enough. So a search may be given an allowance of work, and what it leaves undone
+is done at the next sample. Work is counted and never timed, so that a run repeats exactly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
@@ -13,43 +14,26 @@ from typing import Any, NamedTuple
 import daqp
 import numpy as np
 
-from gp_agents.arrays import Records, zeros
 from gp_agents.controllers import cost
+from gp_agents.controllers.timing import Timing
 from gp_agents.derived import Derives
 from gp_agents.scale import scaled
-from gp_envs.checks import Array, whole
+from gp_envs.checks import Array
 from gp_envs.spec import LoopSpec
 
-MAX_MOVES = 400  # horizon times inputs
 _KEPT = 1e-4  # a violation this small is the solver's tolerance
 _STEP_LENGTHS = (1.0, 0.4, 0.1, 0.02)  # tried in turn, until the cost falls
 _LEAST_SAVING = 1e-3  # share of the cost that an iteration must save to earn another
 _NO_COST = 1e-12
+# Work is counted in forecasts of one sample by one model. A call costs this many besides, and a
+# quadratic program one for so many entries of its matrix in each of its iterations.
+_CALL, _ENTRIES = 12, 800
 
 # Takes a plan (rows, inputs), the number of samples wanted, and whether derivatives are. Gives
 #   the outputs (samples, outputs), with the plan's last row held;
 #   their slopes by the flat plan (samples, outputs, moves);
 #   the doubt (outputs, 1 + moves, 1 + moves, samples): the covariance of an output and its slopes.
 Forecast = Callable[[Array, int, bool], tuple[Array, Any, Array]]
-
-
-class Timing(NamedTuple):
-    """When each row of a plan begins, how much its effort counts, and the `cost.SAMPLE`s."""
-
-    starts: Any
-    efforts: Array
-    samples: Records
-
-    @classmethod
-    def every_sample(cls, spec: LoopSpec, horizon: int, tail: int) -> "Timing":
-        """`tail` samples count after the horizon too, with the last input held.
-
-        They stop a plan from leaving a non-minimum-phase plant in a state that it cannot sustain.
-        """
-        horizon = whole("horizon", horizon, 1, MAX_MOVES // spec.n_u)
-        samples = np.ones(horizon + tail, cost.SAMPLE)
-        samples["time"] = np.arange(horizon + tail)
-        return cls(np.arange(horizon), np.ones(horizon), samples)
 
 
 class Plan(NamedTuple):
@@ -75,11 +59,17 @@ class Planner(Derives):
         weights: Of each tracked output's squared error.
         q: Of each input's squared distance from zero.
         rate: The largest change of each input in a sample.
-        limited: How many of the first samples have output limits.
+        tracked: The outputs that have references; by default the spec's.
+        checked: The indices of the samples that have output limits.
         margin: The fields of `cost.MARGIN`.
         accuracy: The error in the outputs at which the search may end.
         models: How many a forecast holds, with their outputs side by side. Each has its own columns
             in references, limits and `weights`, and a violation is the worst under any.
+        delay: The samples that a forecast runs through before its first.
+
+    Attributes:
+        tracked: The columns of a forecast that have references.
+        allowance: The work that is left. Once it is spent, a search ends after one iteration.
     """
 
     def __init__(
@@ -91,44 +81,77 @@ class Planner(Derives):
         q: Array,
         rate: Array,
         move_weight: float,
-        limited: int = 0,
+        tracked: Sequence[int] | None = None,
+        checked: Any = (),
         margin: tuple[float, float, float] = (0.0, 0.0, 0.0),
         accuracy: float = 0.0,
         models: int = 1,
+        delay: int = 0,
     ) -> None:
         self.horizon, self.steps = len(timing.starts), len(timing.samples)
-        self._accuracy = accuracy
-        self._tracked = [m * spec.n_y + j for m in range(models) for j in spec.tracked]
+        self.allowance, self._forecast_work = inf, models * (_CALL + delay + self.steps)
+        self._accuracy, self._columns = accuracy, models * spec.n_y
+        tracked = spec.tracked if tracked is None else tracked
+        self.tracked = [m * spec.n_y + j for m in range(models) for j in tracked]
         self._inputs = np.zeros(spec.n_u, cost.INPUT)
         self._inputs["move"], self._inputs["effort"] = move_weight, q
         self._inputs["zero"] = scaled(0.0, spec.u_scale)
         self._inputs["rate"] = np.minimum(rate, cost.UNBOUNDED)
-        self._outputs = np.array(list(zip(self._tracked, weights, strict=True)), cost.OUTPUT)
-        moves = np.ones(self.horizon, cost.MOVE)
-        moves["after"][1:], moves["held"] = np.diff(timing.starts), timing.efforts
-        self._terms = self._outputs, moves, timing.samples, np.array([margin], cost.MARGIN)
-        self._limits_shape, size = (2, limited, models * spec.n_y), self.horizon * spec.n_u
-        differences = np.eye(size) - np.eye(size, k=-spec.n_u)
-        self._limited_moves = differences if np.isfinite(rate).any() else differences[:0]
+        self._outputs = np.array(list(zip(self.tracked, weights, strict=True)), cost.OUTPUT)
+        self._margin, self._checked = np.array([margin], cost.MARGIN), np.array(checked, np.int64)
+        self._timing, self._limits_rate = timing, bool(np.isfinite(rate).any())
 
     @cached_property
     def _problem(self) -> cost.Problem:
-        rows, size = self._limited_moves.shape
-        goal = zeros(len(self._inputs), (self.steps, len(self._tracked)), self._limits_shape)
-        program = zeros((size, size), size, size + rows, size + rows)
-        return cost.Problem(self._inputs, *self._terms, *goal, *program)
+        n_u, checks, timing = len(self._inputs), len(self._checked), self._timing
+        size, margin = self.horizon * n_u, self._margin[0]
+        rate_rows, variables = size * self._limits_rate, size + checks
+        rows = np.zeros((rate_rows + 2 * checks * self._columns, variables))
+        rows[:rate_rows] = np.eye(rate_rows, variables) - np.eye(rate_rows, variables, k=-n_u)
+        lower, upper = np.outer([-cost.UNBOUNDED, cost.UNBOUNDED], np.ones(variables + len(rows)))
+        lower[size:variables] = 0.0
+        return cost.Problem(
+            inputs=self._inputs,
+            outputs=self._outputs,
+            moves=timing.moves,
+            samples=timing.samples,
+            margin=self._margin,
+            checked=self._checked,
+            last=np.zeros(n_u),
+            reference=np.zeros((self.steps, len(self.tracked))),
+            limits=np.zeros((2, checks, self._columns)),
+            hessian=margin["square"] * np.eye(variables),  # the violations' part stays as it is
+            gradient=np.full(variables, margin["linear"] / 2),
+            rows=rows,
+            lower=lower,
+            upper=upper,
+            rate_rows=rate_rows,
+        )
 
-    def aim(self, last: Array, reference: Array, limits: Array | None = None) -> None:
-        """Set the input that moves count from, references whose last is held, and limits."""
+    def lay_out(self) -> None:
+        """Make the compiled form now, so that the first step need not."""
+        self._problem  # noqa: B018
+
+    def aim(self, last: Array, reference: Array) -> None:
+        """Set the input that moves count from, and references whose last is held."""
         cost.aim(self._problem, last, reference)
-        if limits is not None:
-            self._problem.limits[:] = limits
+
+    def limit(self, limits: Array) -> None:
+        """Set the low and the high limit of each output at each checked sample."""
+        self._problem.limits[:] = limits
+
+    @property
+    def weights(self) -> Array:
+        return self._outputs["weight"].copy()
 
     def weigh_moves(self, move_weight: float | Array) -> None:
         self._inputs["move"] = move_weight
 
     def weigh_outputs(self, weights: Array) -> None:
         self._outputs["weight"] = weights
+
+    def weigh_efforts(self, q: Array) -> None:
+        self._inputs["effort"] = q
 
     def reassessed(self, plan: Plan) -> Plan:
         return Plan(*plan[:-2], *cost.assess(self._problem, plan.inputs, plan.outputs, plan.doubt))
@@ -142,6 +165,7 @@ class Planner(Derives):
             slopes = plan.slopes
             if slopes is None:
                 slopes = forecast(plan.inputs, self.steps, True)[1]
+                self.allowance -= 2 * self._forecast_work
             if (step := self._step(plan, slopes)) is None:
                 break
             inputs, foreseen = np.empty(plan.inputs.shape), np.empty(plan.outputs.shape)
@@ -153,7 +177,7 @@ class Planner(Derives):
             before, plan = plan, self._line_search(forecast, plan, inputs)
             if before.cost - plan.cost < _LEAST_SAVING * plan.cost + _NO_COST:
                 break
-            if abs(plan.outputs - foreseen).max() < self._accuracy:
+            if self.allowance <= 0 or abs(plan.outputs - foreseen).max() < self._accuracy:
                 break
         return plan
 
@@ -162,13 +186,19 @@ class Planner(Derives):
         inputs = np.empty(wanted.shape)
         cost.make_reachable(self._problem, wanted, inputs)
         outputs, slopes, doubt = forecast(inputs, self.steps, derivatives)
+        self.allowance -= (1 + derivatives) * self._forecast_work
         verdict = cost.assess(self._problem, inputs, outputs, doubt)
         return Plan(inputs, outputs, slopes, doubt, *verdict)
 
     def final_miss(self, plan: Plan) -> float:
         """How far from their reference the tracked outputs end."""
         ends, wanted = plan.outputs[-1].tolist(), self._problem.reference[-1].tolist()
-        return max(abs(ends[j] - value) for j, value in zip(self._tracked, wanted, strict=True))
+        misses = (abs(ends[j] - value) for j, value in zip(self.tracked, wanted, strict=True))
+        return max(misses, default=0.0)
+
+    def is_limited(self, plan: Plan) -> bool:
+        """Whether the plan touches or crosses an output limit."""
+        return plan.violation > -max(self._accuracy, _KEPT)
 
     def _line_search(self, forecast: Forecast, plan: Plan, inputs: Array) -> Plan:
         """The first plan on the way back from these inputs that is better; else the plan itself."""
@@ -183,11 +213,13 @@ class Planner(Derives):
         problem, outlook = self._problem, (plan.outputs, slopes, plan.doubt)
         if not cost.expand(problem, plan.inputs, *outlook):
             return None
-        bounds = self._limited_moves, problem.upper, problem.lower
-        program = problem.hessian, problem.gradient, *bounds
-        if problem.limits.size:
-            program = cost.with_soft_limits(program, problem, *outlook)
-        solution, _, flag, _ = daqp.solve(*program)
+        rows, upper, lower = problem.rows, problem.upper, problem.lower
+        if len(problem.checked):
+            rows = rows[: cost.add_limits(problem, *outlook)]
+            upper, lower = (ends[: sum(rows.shape)] for ends in (upper, lower))
+        solution, _, flag, info = daqp.solve(problem.hessian, problem.gradient, rows, upper, lower)
+        width = len(solution)
+        self.allowance -= 2 * _CALL + (width + info["iterations"]) * width * len(upper) // _ENTRIES
         return solution[: plan.inputs.size] if flag > 0 else None
 
 

@@ -14,6 +14,11 @@ _TURN = 160  # samples, after which it tries the other way
 _STAGGER = 8  # samples between the steps of several inputs, which tells their effects apart
 
 
+def step_size(error: float, margin: float) -> float:
+    """For an output that is this `margin` from its nearest limit."""
+    return float(min(np.clip(abs(error), _LEAST, _GREATEST), max(margin / _SAFE_GAIN, _FINEST)))
+
+
 class Probe(Storable):
     """A step that grows until something answers. All is in the spec's scale.
 
@@ -26,10 +31,8 @@ class Probe(Storable):
     def __init__(self, inputs: int) -> None:
         self.age, self._base, self._step = -1, np.zeros(inputs), np.zeros(inputs)
 
-    def begin(self, last: Array, error: float, margin: float) -> None:
-        """From the `last` input, with the output this `margin` from its nearest limit."""
-        size = min(np.clip(abs(error), _LEAST, _GREATEST), max(margin / _SAFE_GAIN, _FINEST))
-        step = np.copysign(size, error)
+    def begin(self, last: Array, step: float) -> None:
+        """From the `last` input, and the other way for one that has no room."""
         self.age, self._base = 0, last.copy()
         self._step = np.where(np.abs(last + step) > 1, -step, step)
 

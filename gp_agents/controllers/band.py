@@ -1,0 +1,34 @@
+"""How a predictive law holds bands when no output has a set-point.
+
+The input stays where it is until an output is forecast to leave its band. It then moves, a little
+at each sample, until the forecast just stays inside. Since a plan may use only part of the way to a
+limit, the output nears it ever more slowly, and the input ends where it balances the load.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gp_envs.checks import Array
+
+_RESERVE = 0.3  # of the distance to a limit, which a plan leaves since all hypotheses may err alike
+_BUFFER = 0.02  # of a band's width: what a new load takes up before it is noticed
+# A load's first estimates overshoot. Moves cost this many times more than with a set-point, which
+# spreads each over enough samples for the estimate to settle.
+CALM = 2e5
+# Finding out how the input acts takes time. So a probe begins when an output would leave its band
+# within this many horizons, and it is no larger than it must be, in half-ranges, to show by then.
+FORESIGHT, PROBE = 3.0, 0.06
+
+
+def short_of(limits: Array, y: Array) -> Array:
+    """The limits, brought part of the way to the present outputs."""
+    return (1 - _RESERVE) * limits + _RESERVE * np.clip(y, *limits)
+
+
+def funnel(limits: Array, y: Array, times: Any) -> Array:
+    """The limits at each of these samples. They close in with time: haste would cost travel."""
+    buffer = _BUFFER * np.minimum(limits[1] - limits[0], 2.0)  # a whole range, if one is infinite
+    last = short_of(limits + np.array([buffer, -buffer]), y)
+    shares = ((times + 1) / (times[-1] + 2))[:, None]  # never 0 or 1, which infinity would not bear
+    return (1 - shares) * limits[:, None] + shares * last[:, None]

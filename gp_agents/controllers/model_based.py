@@ -239,6 +239,9 @@ class ModelController(Controller):
         if not (self._has_goal and self._adapt):
             contest.bank = None
         contest.rely_on(contest.filter)
+        if contest.bank and not self._goal.steered:
+            # Under an input that seldom moves, a filter would learn each load into its weights.
+            contest.enter(contest.filter, leads=False, proven=True)
         self._model_has_loop = contest.model_leads
         self._trust_model()
         self._lose_track()
@@ -260,14 +263,19 @@ class ModelController(Controller):
             self._train(env, steps, inputs.advance)
             return
         tour = RandomLevels.within(np.full(spec.n_tracked, _TOUR_REACH), self.rng, _TOUR_HOLDS)
-        dithered = spec.n_tracked if limited else spec.n_u
+        dithered = spec.n_tracked if limited and self._goal.steered else spec.n_u
         dither = RandomLevels.within(np.full(dithered, _DITHER), self.rng)
+        added = np.zeros(spec.n_u)
 
         def follow() -> Array:
             if not self.in_charge:
                 return self._choose()
             if not limited:
                 return self._decide() + dither.advance()
+            if not self._goal.steered:  # the law holds the last input, with its dither
+                room, before = self._room_for_dither(), added.copy()
+                added[:] = np.clip(dither.advance(), -room, room)
+                return np.clip(self._decide() + added - before, *ends)
             self.signals.references()[:] += dither.advance()  # where the law can keep the limits
             return np.clip(self._decide(), *ends)
 

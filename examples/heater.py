@@ -1,64 +1,55 @@
-"""A device in the loop: the TCLab heater, simulated unless the marked line is changed.
+"""Both heaters of the TCLab board, from cold, under a temperature limit, with no model or log.
 
-python examples/heater.py log tclab.csv        logs a step test
-python examples/heater.py control model.npz    holds 50 °C with a model fitted to that log
+python examples/heater.py tclab.csv            on the simulator, flat out
+python examples/heater.py tclab.csv --board    on the real board, which takes 50 minutes
 
-Ctrl-C or SIGTERM switches the heater off.
+The heaters are switched off at the end, and on any error, Ctrl-C or SIGTERM.
 """
 
-import signal
-import sys
-from collections.abc import Iterator
+import argparse
 
-import numpy as np
 import tclab
 
 import gp_agents
-from gp_envs import ObservationBuilder
+from gp_envs import LoopSpec
 
-DT = 5.0  # seconds
-SETPOINT = 50.0
+LIMIT = 55.0  # °C
+SETPOINTS = [(45, 40), (60, 42), (40, 42), (48, 45)]  # °C, a stage each; 60 is over the limit
+STAGE, DT = 750.0, 5.0  # seconds
+SPEC = LoopSpec(
+    u_range=([0, 0], [100, 100]),
+    y_range=([20, 20], [70, 70]),
+    dt=DT,
+    u_names=["Q1", "Q2"],
+    y_names=["T1", "T2"],
+)
 
 
-def temperatures(lab: tclab.TCLab, count: int) -> Iterator[float]:
-    """A reading after each sample time. The simulator is stepped; the board keeps real time."""
-    for _ in range(count):
-        if isinstance(lab, tclab.TCLabModel):
+def control(lab: tclab.TCLab, log: str) -> gp_agents.DeviceRun:
+    simulated = isinstance(lab, tclab.TCLabModel)
+
+    def read() -> tuple[float, float]:
+        if simulated:
             lab.update(lab.tlast + DT)
-        else:
-            tclab.labtime.sleep(DT - tclab.labtime.time() % DT)
-        yield lab.T1
+        return lab.T1, lab.T2
 
-
-def log(lab: tclab.TCLab, path: str) -> None:
-    powers = np.repeat([0, 50, 20, 80, 40, 100, 0], [10, 80, 60, 60, 50, 40, 60])
-    with open(path, "x") as file:
-        print("time,Q1,T1", file=file)
-        for k, temperature in enumerate(temperatures(lab, len(powers))):
-            lab.Q1(powers[k])
-            print(k * DT, powers[k], f"{temperature:.2f}", sep=",", file=file, flush=True)
-
-
-def control(lab: tclab.TCLab, path: str) -> None:
-    model = gp_agents.load(path)
-    spec = model.loop_spec(u_range=(0, 100))
-    agent, history, readings = gp_agents.GPMPC(spec, model=model), ObservationBuilder(spec), []
-    obs = history.reset(lab.T1, SETPOINT)
-    action = agent.act(obs)
-    lab.Q1(action[0])
-    for temperature in temperatures(lab, 240):
-        next_obs = history.step(temperature, SETPOINT, action)
-        agent.observe(obs, action, 0.0, next_obs)
-        obs = next_obs
-        action = agent.act(obs)
-        lab.Q1(action[0])
-        readings.append(temperature)
-    error = np.sqrt(np.mean((np.array(readings[120:]) - SETPOINT) ** 2))
-    print(f"RMS error over the last 10 minutes: {error:.2f} °C")
+    return gp_agents.run_device(
+        gp_agents.GPMPC(SPEC, y_limits=(None, LIMIT)),
+        read,
+        write=lambda power: (lab.Q1(power[0]), lab.Q2(power[1])),
+        setpoint=lambda time: SETPOINTS[int(time // STAGE) % len(SETPOINTS)],
+        safe=0,
+        applied=0,
+        steps=round(len(SETPOINTS) * STAGE / DT),
+        log=log,
+        real_time=not simulated,
+    )
 
 
 if __name__ == "__main__":
-    # Leaving the `with` block switches the heater off. By default SIGTERM would skip that.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    with tclab.TCLabModel(synced=False) as device:  # for the real board: tclab.TCLab()
-        {"log": log, "control": control}[sys.argv[1]](device, sys.argv[2])
+    parser = argparse.ArgumentParser(description="Control both heaters of a TCLab.")
+    parser.add_argument("log", help="the CSV file to write, or to add to")
+    parser.add_argument("--board", action="store_true", help="use the real board")
+    arguments = parser.parse_args()
+    with tclab.TCLab() if arguments.board else tclab.TCLabModel(synced=False) as device:
+        print(control(device, arguments.log))

@@ -44,6 +44,8 @@ _HOMES = {
     "run_batch": "evaluation.batch.running",
     "BatchResults": "evaluation.batch.results",
     "load": "files.loading",
+    "run_device": "device.runner",
+    "DeviceRun": "device.runner",
 }
 __all__ = list(_HOMES)
 
@@ -68,6 +70,8 @@ if TYPE_CHECKING:
     from gp_agents.controllers.model_based import ModelController as ModelController
     from gp_agents.controllers.mpc import GPMPC as GPMPC
     from gp_agents.controllers.status import Status as Status
+    from gp_agents.device.runner import DeviceRun as DeviceRun
+    from gp_agents.device.runner import run_device as run_device
     from gp_agents.dynamics.interface import Dynamics as Dynamics
     from gp_agents.dynamics.plain import PlainDynamics as PlainDynamics
     from gp_agents.estimation.estimator import Estimator as Estimator

@@ -10,7 +10,7 @@ import gp_agents
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["logs", "gp", "dynamics", "estimation", "identification", "controllers", "baselines"]
-LAYERS += ["files", "evaluation", "cli"]
+LAYERS += ["files", "device", "evaluation", "cli"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(ROOT.glob("gp_*/**/*.py"))

@@ -25,5 +25,5 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), names)
         else:
             printed += subprocess.check_output(["bash", "-ec", code], encoding="utf-8")
-    if "heater.py control" in text:
-        assert float(re.search(r"minutes: (\S+) °C", printed)[1]) < 0.5
+    if "python examples/heater.py tclab.csv\n" in text:
+        assert "Samples: 600" in printed

@@ -27,7 +27,7 @@ _logger = logging.getLogger("gp_agents")
 
 
 def _is_code(setting: Any) -> bool:
-    return callable(setting) or isinstance(setting, Agent)
+    return callable(setting) or hasattr(setting, "act")
 
 
 def _snapshot(agent: Agent) -> Agent:

@@ -29,6 +29,7 @@ _LEAST_JUMP = 3  # samples between runs; `fit` may take steps of two for a round
 _LEAST_STEPS = 3  # to tell a sample time by: fewer may all be jumps
 # A no-break space before a formula makes it text in a spreadsheet, and `fit` ignores it in a name.
 _FORMULA_START, _NO_BREAK_SPACE = r"(?:^|(?<=;))(?=[=+\-@])", "\xa0"
+_FOREIGN_ROWS = "its last rows are not as a runner writes them"
 
 _logger = logging.getLogger("gp_agents")
 
@@ -143,22 +144,34 @@ class RunLog:
             return
         if not top.replace(b"\r\n", b"\n").startswith(header):
             raise self._refusal(f"its columns are not {self._names}")
-        size = self._file.seek(0, os.SEEK_END)
-        self._file.seek(max(size - _TAIL, 0))
-        _, *lines, unended = self._file.read().split(b"\n")
+        start, tail = self._tail()
+        if b"\n" not in tail:
+            raise self._refusal(_FOREIGN_ROWS)
+        _, *lines, unended = tail.split(b"\n")
         is_whole = self._times_in(unended) is not None
         self._read_clock([*lines, unended] if is_whole else lines)
+        if unended and not is_whole:  # once rows follow it, part of a number would pass for a value
+            _logger.warning("%s ends in part of a row, now removed: %.200r", self._path, unended)
+            tail = tail.removesuffix(unended)
+        self._file.truncate(start + len(tail))
         if is_whole:
             self._append(b"\n")
-        elif unended:  # once rows follow it, part of a number would pass for a value
-            _logger.warning("%s ends in part of a row, now removed: %.200r", self._path, unended)
-            self._file.truncate(size - len(unended))
+
+    def _tail(self) -> tuple[int, bytes]:
+        """The last bytes and where they start, without the zeros that a power cut may leave."""
+        end = self._file.seek(0, os.SEEK_END)
+        while True:
+            start = self._file.seek(max(end - _TAIL, 0))
+            tail = self._file.read(end - start).rstrip(b"\0")
+            if start + len(tail) == end:
+                return start, tail
+            end = start + len(tail)
 
     def _read_clock(self, lines: list[bytes]) -> None:
         lines = [line for line in lines if line.strip()]
         rows = [row for row in map(self._times_in, lines) if row]
         if len(rows) < len(lines):
-            raise self._refusal("its last rows are not as a runner writes them")
+            raise self._refusal(_FOREIGN_ROWS)
         steps = np.diff([time for time, _ in rows])
         if len(steps) >= _LEAST_STEPS and not math.isclose(
             steps.min(), self._spec.dt, rel_tol=0.01

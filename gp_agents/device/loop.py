@@ -23,6 +23,7 @@ from gp_envs.checks import Array
 from gp_envs.observations import ObservationBuilder
 
 _LONGEST_BRIDGE = 100  # missed samples; to predict across more would cause the next overrun
+_LONGEST_BLIND_START = 20  # samples for which the input is held: a sensor may be slow to wake
 _STEP_TIMES_KEPT = 100_000  # so that a run of months takes no more memory than one of hours
 
 _logger = logging.getLogger("gp_agents")
@@ -44,7 +45,7 @@ class Loop:
     ) -> None:
         self._shared, self._device, self._period, self._record = shared, device, period, record
         self._spec = spec = shared.agent.spec
-        self._history, self._tick = ObservationBuilder(spec), 0
+        self._history, self._tick, self._blind_samples = ObservationBuilder(spec), 0, 0
         self._obs: Array | None = None  # None while the agent has yet to take over
         self._u = spec.idle_input
         self._setpoint: Array | None = None
@@ -69,7 +70,7 @@ class Loop:
             d, y = self._device.disturbance(), self._device.read()
             pace = pace or Pace(self._period, ending.is_due)
             self._miss(pace.catch_up())  # a slow reading dates from when it came
-            action = self._decide(y, d)
+            action = self._u if self._is_blind(y, d) else self._decide(y, d)
             if ending.forced:
                 return
             u = self._device.write(action)
@@ -79,6 +80,18 @@ class Loop:
             if self.missed > missed_before:
                 self._count_overrun()
             yield sample
+
+    def _is_blind(self, y: Array, d: Array | None) -> bool:
+        """An agent can stand in for a missing reading, but not for the one that it starts from."""
+        if self._obs is not None or np.isfinite([*y, *_first(d, self._spec.n_d)]).all():
+            self._blind_samples = 0
+            return False
+        self._blind_samples += 1
+        if self._blind_samples > _LONGEST_BLIND_START:
+            raise RuntimeError(
+                f"cannot take over: no complete reading came in {_LONGEST_BLIND_START} samples"
+            )
+        return True
 
     def _decide(self, y: Array, d: Array | None) -> Array:
         started = time.perf_counter()
@@ -100,7 +113,8 @@ class Loop:
 
     def _settle(self, u: Array, y: Array, d: Array | None, late: int) -> Sample:
         """An input that was written `late` periods after its sample acts only from then on."""
-        sample = self._sample(y, d, str(getattr(self._shared.agent, "status", "controlling")))
+        status = "waiting" if self._blind_samples else str(self._shared.agent.status)
+        sample = self._sample(y, d, status)
         if late:
             self._end_period(sample)
             self._miss(late, last_input=u)
@@ -117,7 +131,7 @@ class Loop:
             return
         for left in reversed(range(ticks)):
             if self._obs is not None:
-                with self._shared.stepping():
+                with self._shared.stepping(), self._shared.unjudged():
                     self._observe(self._no_y, self._no_d)
             if not left and last_input is not None:
                 self._u = last_input

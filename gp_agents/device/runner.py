@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gp_agents.controllers.agent import Agent
+from gp_agents.controllers.status import Status
 from gp_agents.device.checkpoint import Checkpoint
 from gp_agents.device.collector import collector
 from gp_agents.device.connection import Connection
@@ -43,7 +44,7 @@ class DeviceRun:
     missed: int
     step_times: Array = field(repr=False)
     longest_step: float
-    status: str
+    status: Status
     resumed: bool
     disk_errors: int
 
@@ -154,7 +155,7 @@ def run_device(
         missed=loop.missed,
         step_times=np.array(loop.step_times),
         longest_step=loop.longest_step,
-        status=getattr(agent, "status", "controlling"),
+        status=agent.status,
         resumed=bool(records.checkpoint and records.checkpoint.resumed),
         disk_errors=records.failures,
     )

@@ -1,4 +1,4 @@
-"""Lets other threads assign an agent's settings while it runs: they wait for a step to end."""
+"""The runner's hold on an agent. Another thread that assigns a setting waits for a step to end."""
 
 import threading
 from collections.abc import Iterator
@@ -54,3 +54,12 @@ class SharedAgent:
             self.is_whole = False
             yield self.agent
             self.is_whole = True
+
+    @contextmanager
+    def unjudged(self) -> Iterator[None]:
+        """For samples that nobody took, which must not pass for a sensor's fault."""
+        vars(self.agent)["_supervise"] = lambda: None
+        try:
+            yield
+        finally:
+            del vars(self.agent)["_supervise"]

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from types import MethodType
 
 import pytest
 from numpy.testing import assert_allclose
@@ -74,7 +75,9 @@ def test_an_agent_that_broke_off_a_step_is_not_saved(tank, counter, path):
     assert gp_agents.load(path).acts == 0
 
 
-def test_control_goes_on_while_the_disk_hangs_and_then_fails(clock, tank, counter, path, monkeypatch):
+def test_control_goes_on_while_the_disk_hangs_and_then_fails(
+    clock, tank, counter, path, monkeypatch
+):
     save, hanging, over = type(counter).save, threading.Event(), threading.Event()
 
     def bad_save(agent, path):
@@ -106,3 +109,12 @@ def test_two_runners_cannot_share(tank, counter, path, shared):
 
     assert tank.run(counter, steps=2, callback=second_runner, **options).samples == 2
     assert not other.written
+
+
+def test_a_fallback_that_is_code_is_neither_saved_nor_copied(tank, path):
+    tank.port, tank.manual = threading.Lock(), lambda obs: 3.0
+    tank.run(GPMPC(tank.spec, fallback=MethodType(lambda self, obs: 1.0, tank)), checkpoint=path)
+    assert gp_agents.load(path).fallback is None
+    agent = GPMPC(tank.spec, fallback=tank.manual)
+    run = tank.run(agent, checkpoint=path)
+    assert run.resumed and not run.disk_errors and agent.fallback is tank.manual

@@ -16,7 +16,9 @@ from gp_agents.device.log import RunLog
 def test_it_takes_over_without_a_bump_and_follows_a_set_point_that_changes(tank):
     samples = []
     setpoint = lambda time: 1.0 if time < 2 else 3.0  # noqa: E731
-    run = tank.run(gp_agents.GPMPC(tank.spec), setpoint=setpoint, steps=100, callback=samples.append)
+    run = tank.run(
+        gp_agents.GPMPC(tank.spec), setpoint=setpoint, steps=100, callback=samples.append
+    )
     assert_allclose(tank.written[:20], 2.0, atol=0.3)
     assert samples[-1].y[0] == pytest.approx(3.0, abs=0.05)
     assert run.samples == len(run.step_times) == 100 and "Samples: 100" in str(run)
@@ -105,7 +107,9 @@ def test_a_name_that_would_pick_another_column_is_refused(tank, counter, tmp_pat
         tank.run(type(counter)(replace(tank.spec, u_names=name)), log=tmp_path / "log.csv")
 
 
-@pytest.mark.parametrize(("cut", "padding", "rows"), [(0, 0, 22), (1, 0, 22), (9, 0, 21), (0, 70_000, 22)])
+@pytest.mark.parametrize(
+    ("cut", "padding", "rows"), [(0, 0, 22), (1, 0, 22), (9, 0, 21), (0, 70_000, 22)]
+)
 def test_a_second_run_adds_to_the_log_after_a_gap(tank, counter, tmp_path, cut, padding, rows):
     path = tmp_path / "log.csv"
     tank.run(counter, log=path)
@@ -141,3 +145,11 @@ def test_rows_wait_while_the_disk_fails(tank, counter, tmp_path, monkeypatch, ca
     assert tank.run(counter, log=tmp_path / "log.csv").disk_errors == 4
     assert_allclose(pd.read_csv(tmp_path / "log.csv").valve, tank.written)
     assert caplog.text.count("No space left") == 1
+
+
+def test_it_does_not_take_over_blind(tank, counter):
+    tank.run(counter, read=iter([None, np.nan, 1.0]).__next__, steps=3)
+    assert_allclose(tank.written, [2.0, 2.0, 0.1, 0.5])
+    with pytest.raises(RuntimeError, match="no complete reading"):
+        tank.run(counter, read=lambda: None, steps=None)
+    assert tank.written[4:] == [2.0] * 20 + [0.5]

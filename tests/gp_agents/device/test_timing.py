@@ -121,3 +121,16 @@ def test_garbage_is_collected_but_never_between_a_read_and_its_write(tank, count
     story = " ".join(events)
     assert story.count("read write collect") == 10
     assert gc.isenabled() and gc.get_freeze_count() == 0
+
+
+def test_missed_samples_are_no_sensor_fault_but_missing_ones_are(clock, tank):
+    samples, agent = [], gp_agents.GPMPC(tank.spec, fallback=0.0)
+
+    def stall_once(sample):
+        samples.append(sample)
+        clock.now += 2.0 * (len(samples) == 30)
+
+    read = lambda: tank.read() if len(samples) < 50 else None  # noqa: E731
+    run = tank.run(agent, read=read, steps=60, callback=stall_once, real_time=True)
+    assert run.missed == 19 and min(tank.written[25:50]) > 3
+    assert run.status == "sensor fault" and samples[-1].u == 0

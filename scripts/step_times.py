@@ -1,8 +1,8 @@
 """Step times of real 100 Hz loops under `run_device`: python scripts/step_times.py [seconds]
 
 Run it on a quiet machine. It draws docs/images/step-times.png. A step is all that lies between
-`read` and `write`: building the observation, `observe` and `act`. Each loop starts with no model,
-keeps a log, and is checkpointed every five seconds.
+`read` and `write`: the runner's checks, the observation, `observe` and `act`. Each loop starts with
+no model, keeps a log, and is checkpointed every five seconds.
 """
 
 from timing import duration, heading, row  # isort: skip
@@ -24,6 +24,7 @@ DT, NOISE = 0.01, 0.005
 SPEC = LoopSpec(u_range=(-1, 1), y_range=(-1, 1), dt=DT, noise_std=NOISE)
 SETPOINTS, HOLD = (0.3, -0.4, 0.6, 0.0, -0.6), 0.8  # seconds
 LIMITS = {"y_limits": (-0.5, 0.5), "rate_limit": 0.2}  # some set-points lie beyond them
+CLOCKS = {"Wall": time.perf_counter, "Thread CPU": time.thread_time}
 QUANTILES = {"Median": 0.5, "99%": 0.99, "99.9%": 0.999, "Greatest": 1.0}
 
 
@@ -51,26 +52,26 @@ LOOPS: dict[str, tuple[Any, dict[str, Any], Any]] = {
 
 
 class Rig:
-    """A plant that moves on with every period that has passed, and times the thread's work."""
+    """A plant that moves on with every period that has passed, and times each step."""
 
     def __init__(self, advance: Any) -> None:
         self._advance, self._rng = advance, np.random.default_rng(0)
         self._state, self._u, self._periods, self._start = (0.0, 0.0), 0.0, 0, 0.0
-        self._read_at: float | None = None
-        self.cpu_times: list[float] = []
+        self._read_at: dict[str, float] = {}
+        self.times: dict[str, list[float]] = {name: [] for name in CLOCKS}
 
     def read(self) -> float:
         self._start = self._start or time.perf_counter()
         while self._periods < round((time.perf_counter() - self._start) / DT):
             self._state, self._periods = self._advance(*self._state, self._u), self._periods + 1
         reading = self._state[1] + NOISE * self._rng.standard_normal()
-        self._read_at = time.thread_time()
+        self._read_at = {name: clock() for name, clock in CLOCKS.items()}
         return reading
 
     def write(self, u: float) -> None:
-        if self._read_at is not None:
-            self.cpu_times.append(time.thread_time() - self._read_at)
-        self._u, self._read_at = u, None
+        for name, start in self._read_at.items():
+            self.times[name].append(CLOCKS[name]() - start)
+        self._u, self._read_at = u, {}
 
 
 def measure(agent: Any, rig: Rig, seconds: float) -> tuple[DeviceRun, int]:
@@ -101,7 +102,7 @@ def measure(agent: Any, rig: Rig, seconds: float) -> tuple[DeviceRun, int]:
 def draw(times: dict[str, dict[str, Any]]) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    for axes, clock in zip(panels, ("Wall", "Thread CPU"), strict=True):
+    for axes, clock in zip(panels, CLOCKS, strict=True):
         for name, clocks in times.items():
             axes.ecdf(1e3 * np.asarray(clocks[clock]), complementary=True, label=name)
         axes.axvline(1e3 * DT, color="black", linestyle="--", label="The period")
@@ -114,12 +115,13 @@ def draw(times: dict[str, dict[str, Any]]) -> None:
 
 
 if __name__ == "__main__":
-    seconds, times = float(sys.argv[1]) if len(sys.argv) > 1 else 20.0, {}
+    seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 20.0
+    times: dict[str, dict[str, Any]] = {}
     heading("Loop", "Clock", *QUANTILES, "Overruns", "Samples missed", "Fits adopted")
     for name, (controller, options, plant) in LOOPS.items():
         rig = Rig(plant)
         run, fits = measure(controller(SPEC, seed=0, **options), rig, seconds)
-        times[name] = {"Wall": run.step_times, "Thread CPU": rig.cpu_times}
+        times[name] = rig.times
         for clock, values in times[name].items():
             spread = map(duration, np.quantile(values, list(QUANTILES.values())))
             row(name, clock, *spread, str(run.overruns), str(run.missed), str(fits))

@@ -57,10 +57,11 @@ class Loop:
 
     def run(self, steps: int | None, ending: Ending) -> Iterator[Sample]:
         """Yields after each write."""
-        self._u, pace = self._device.running_input(), None
+        self._u = self._device.running_input()
+        pace = Pace(self._period, ending.is_due)
         while not ending.is_due() and self.samples != steps:
             missed_before = self.missed
-            if pace:
+            if self.samples:
                 self._miss(pace.next_tick())
                 self._miss(pace.wait())
                 if ending.is_due():
@@ -68,7 +69,6 @@ class Loop:
             collector.pause()
             self._setpoint = self._device.setpoint(self._tick * self._spec.dt)
             d, y = self._device.disturbance(), self._device.read()
-            pace = pace or Pace(self._period, ending.is_due)
             self._miss(pace.catch_up())  # a slow reading dates from when it came
             action = self._u if self._is_blind(y, d) else self._decide(y, d)
             if ending.forced:

@@ -129,6 +129,7 @@ def test_a_signal_that_is_ignored_or_swallowed_or_has_a_handler(child, tank, cou
                 signal.raise_signal(signal.SIGHUP if counter.acts < 2 else signal.SIGTERM)
             except BaseException:
                 return None
+            return 1.0
 
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: pipe.send(tank.written))

@@ -88,7 +88,7 @@ def test_another_thread_retunes_only_between_steps(tank, counter):
 
     counter._decide = interrupted
     tank.run(counter, steps=2, callback=lambda _: other.join())
-    assert limits == [None, 0.01]
+    assert limits == [None, (0.01,)]
 
 
 @pytest.mark.parametrize("names", [("=1+1", "-ΔT, °C"), ("@a", 'two\n"lines"'), ("+5V", "hours")])

@@ -136,6 +136,7 @@ class Checkpoint:
             setattr(saved, name, value)
             if not (_is_code(value) or name == "real_time" or repr(old) == repr(value)):
                 _logger.warning("%s is now %s, where the checkpoint had %s", name, value, old)
-        # The user keeps hold of the agent that runs.
-        vars(agent).clear()
+        # The user keeps hold of the agent that runs. A part may refer back to the loaded one.
+        agent.forget_derived()
         vars(agent).update(vars(saved))
+        saved.__dict__ = vars(agent)

@@ -186,10 +186,8 @@ class _Records:
             self.log.add_end(u)
 
     def save_agent(self, only_if_due: bool) -> None:
-        if (
-            self.checkpoint
-            and self._shared.is_whole
-            and (self.checkpoint.is_due or not only_if_due)
-        ):
-            with self._shared.lock:
+        if not self.checkpoint or (only_if_due and not self.checkpoint.is_due):
+            return
+        with self._shared.lock:
+            if self._shared.is_whole:
                 self.checkpoint.save()

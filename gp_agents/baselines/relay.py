@@ -58,7 +58,7 @@ class RelayTuner(FilteredPID):
             super()._digest()
             return
         Agent._digest(self)  # the PID is not running yet
-        if self.learning:
+        if self.learning and not self._handover.undisturbed:
             y = self._output()
             next_y = self.signals.measured.item(self.spec.tracked[0])
             self._experiment.record(self.signals.applied.item(), y, next_y)

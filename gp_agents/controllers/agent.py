@@ -74,6 +74,11 @@ class Agent(Tunable, ABC):
     def status_reason(self) -> str:
         return meaning(self._signs)[1]
 
+    @property
+    def in_charge(self) -> bool:
+        """False while a fallback has the loop."""
+        return True
+
     def act(self, obs: Any) -> Array:
         """The next input: finite, within `u_range` and within the rate limit. Learns nothing."""
         return self._send(obs, self._choose)
@@ -163,7 +168,8 @@ class Agent(Tunable, ABC):
         if self.actuator.limits_rate:
             self.actuator.locate(self.signals)
         if self._handover.active:
-            return self.actuator.send(self._handover.confined(decide(), self.signals))
+            blind = bool(self._signs & UNSURE) and self.in_charge
+            return self.actuator.send(self._handover.confined(decide(), self.signals, blind))
         return self.actuator.send(decide())
 
     def _checked_input(self, name: str, value: Any) -> Array:

@@ -15,7 +15,7 @@ from gp_envs.spec import LoopSpec
 # In half-ranges and samples.
 _WIDTH, _SAMPLES = 0.05, 32  # to either side, 2.5% of range
 _GROWTH = 1.15  # a sample, from then on: it is all open some 25 samples later
-_QUIET = 0.04  # four deviations of a poor sensor's noise
+_QUIET, _DEVIATIONS = 0.04, 4.0  # no upset is this small, or within the noise if that is known
 _URGENCY = 25.0  # the width that each further half-range of upset adds
 _OPEN = 2.0
 
@@ -34,12 +34,20 @@ class Handover(Storable):
         self._watched = np.r_[: spec.n_y, spec.past_size : spec.obs_size]
         self._centre, self._rest = np.zeros(spec.n_u), np.zeros(len(self._watched))
         self._width, self._age = _WIDTH, 0
+        self._quiet = np.full(len(self._watched), _QUIET)
+        if (noise := spec.scaled_noise_std) is not None:
+            self._quiet[: spec.n_y] = np.maximum(_QUIET, _DEVIATIONS * noise)
 
     def begin(self, applied: Array) -> None:
         self._centre, self._width, self._age, self.active = applied, _WIDTH, 0, True
 
-    def confined(self, wanted: Array, signals: Signals) -> Array:
-        width = self._width_at(signals)
+    @property
+    def undisturbed(self) -> bool:
+        return self.active and self._width == _WIDTH
+
+    def confined(self, wanted: Array, signals: Signals, blind: bool) -> Array:
+        """An agent that is `blind` to the plant could only cause an upset, so it starts shut in."""
+        width = self._width_at(signals) - _WIDTH * blind
         return np.clip(wanted, self._centre - width, self._centre + width)
 
     def follow(self, signals: Signals) -> None:
@@ -51,5 +59,5 @@ class Handover(Storable):
         if not self._age:
             self._rest = now.copy()
             self._rest[list(spec.tracked)] = signals.references()[-1]
-        upset = np.abs(now - self._rest).max()
-        return max(self._width, _WIDTH + _URGENCY * float(upset - _QUIET))
+        upset = np.max(np.abs(now - self._rest) - self._quiet)
+        return max(self._width, _WIDTH + _URGENCY * float(upset))

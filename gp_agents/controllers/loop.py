@@ -108,7 +108,6 @@ class Controller(Agent):
 
     @property
     def in_charge(self) -> bool:
-        """False while the fallback has the loop."""
         return not self._standby.has_loop
 
     @property

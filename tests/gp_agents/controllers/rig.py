@@ -60,6 +60,6 @@ def run(agent, heater, steps, setpoint=lambda k: 50.0, sensor=lambda k, y: y, ev
         next_obs = history.step(sensor(k, y), setpoint(k + 1), action)
         agent.observe(obs, action, 0.0, next_obs)
         obs = next_obs
-        rows.append((action[0], y, agent.status, getattr(agent, "in_charge", True)))
+        rows.append((action[0], y, agent.status, agent.in_charge))
     columns = map(np.array, zip(*rows, strict=True))
     return SimpleNamespace(**dict(zip(("u", "y", "status", "in_charge"), columns, strict=True)))

@@ -150,8 +150,9 @@ class DualController(Controller):
         signals, moments = self.signals, self.regressor.focused[0]
         gain, variance = float(moments["g"]), float(moments["mu"])
         if not self._trial.passed:
-            y, reference = signals.measured.item(self.spec.tracked[0]), signals.references().item(0)
-            self._trial.note(signals.applied.item(), y, reference, gain, variance, self.in_charge)
+            j, reference = self.spec.tracked[0], signals.references().item(0)
+            sample = signals.applied.item(), signals.now.item(j), signals.measured.item(j)
+            self._trial.note(*sample, reference, gain, variance, self.in_charge)
         return self._ready or (variance < READY * gain**2 and abs(gain) > LEAST_GAIN)
 
     def _own_signs(self) -> int:

@@ -40,9 +40,10 @@ class Law(Storable, ABC):
     Attributes:
         weighs_rivals: Whether it takes a `Mixture` where a model has rivals. If not, it gets the
             filter of the model alone.
+        limited: Whether an output limit shaped its last decision.
     """
 
-    weighs_rivals = False
+    weighs_rivals = limited = False
 
     @abstractmethod
     def decide(self, estimator: Any, signals: Signals, actuator: Actuator) -> Array:

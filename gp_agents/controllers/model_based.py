@@ -92,6 +92,7 @@ class ModelController(Controller):
         super().__init__(spec, contest, law, rate_limit=rate_limit, fallback=fallback, seed=seed)
         self._has_goal, self._doubt, self._until_check = goal is not None, BankDoubt(spec), 0
         self._bank_law = BankLaw(self._goal)
+        self._watch.follow(self._goal.steered)
         self._use = Use(spec, adapt, law.weighs_rivals)
         self._commissioning = Commissioning(self._use, kernel, nominal, exact=exact, eager=not goal)
         self._adapt, self._excitation = adapt, checked_excitation(excitation, spec)
@@ -128,6 +129,7 @@ class ModelController(Controller):
             self.law.pursue(goal)
             self._bank_law.pursue(goal)
             self._goal, value = goal, goal.options[name]
+            self._watch.follow(goal.steered)
             self._handover.active = False
         elif name == "learning" and not value:
             self._commissioning.end_run()
@@ -187,10 +189,10 @@ class ModelController(Controller):
         if self._until_check > 0 or (self._ready and not self._bank_law.probing):
             return self._ready
         self._until_check = _CHECK_EVERY
-        return self._doubt.of(bank) < (UNREADY if self._ready else READY)
+        return self._doubt.of(bank, self._goal.watched) < (UNREADY if self._ready else READY)
 
     def _own_signs(self) -> int:
-        held_back = self._goal.limits is not None and getattr(self._at_work()[0], "limited", False)
+        held_back = self._at_work()[0].limited and self.in_charge
         if held_back:
             self._handover.active = False
         return super()._own_signs() | HELD_BACK * held_back
@@ -309,7 +311,7 @@ class ModelController(Controller):
         if self._commissioning.running and background.is_here.get():
             toy_model()
         if bank := self.estimator.bank:
-            self._doubt.of(bank)  # lays it out, which the first step has no time for
+            self._doubt.of(bank, self._goal.watched)  # lays it out, which the first step has no time for
         members = self.model.members if self.model else ()
         kinds = tuple((type(member.dynamics), len(member.weights)) for member in members)
         self._compile((type(self.law), kinds, self._adapt, bool(self.estimator.bank)))

@@ -7,6 +7,7 @@ import numpy as np
 from gp_agents.derived import Derives
 from gp_agents.estimation.bank import outlook
 from gp_agents.estimation.bank.estimator import ResponseBank
+from gp_envs.checks import Array
 from gp_envs.spec import LoopSpec
 
 # Of a step's effect, over its square: a model is ready when it knows the effect to a quarter, and
@@ -23,12 +24,16 @@ class BankDoubt(Derives):
     def _rooms(self) -> dict[int, outlook.Room]:
         return {}
 
-    def of(self, bank: ResponseBank) -> float:
-        """The variance of a step's effect over its square, for the input that is least known."""
+    def of(self, bank: ResponseBank, outputs: Array) -> float:
+        """The variance of a step's effect over its square, for the input that is least known.
+
+        Its effect on each output counts by the weight in `outputs`.
+        """
         if bank.delay not in self._rooms:
             held = np.zeros(1, np.int64), _TIMES, np.ones(len(_TIMES))
             self._rooms[bank.delay] = outlook.room_for(self._spec, bank.delay, *held)
         room = self._rooms[bank.delay]
+        room.weights[:] = outputs[:, None]
         bank.forecast(room, bank.last_input[None], len(_TIMES), False)
         known, doubted = room.effects.T
         return float(np.max(doubted / (known + 1e-300)))

@@ -1,7 +1,7 @@
 """How a loop is doing, in an engineer's words. Each change goes to the `gp_agents` logger."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import StrEnum
@@ -82,7 +82,7 @@ class Watch(Storable):
         self.follow(spec.tracked)
         self.wait_for(spec.delay)
 
-    def follow(self, outputs: tuple[int, ...]) -> None:
+    def follow(self, outputs: Sequence[int]) -> None:
         """Only these tracked outputs are meant to be at their set-points."""
         spec = self._signals.spec
         self._places[:] = 0

@@ -25,6 +25,8 @@ _HOMES = {
     "PID": "baselines.pid",
     "RelayTuner": "baselines.relay",
     "RobustPID": "baselines.robust_pid",
+    "TunedPID": "baselines.tuning.settings",
+    "tune_pid": "baselines.tuning.tune",
     "STR": "baselines.linear",
     "PPO": "baselines.rl",
     "SAC": "baselines.rl",
@@ -40,6 +42,7 @@ _HOMES = {
     "Results": "evaluation.results",
     "evaluate": "evaluation.harness",
     "reproduce": "evaluation.reproduction",
+    "rehearse": "evaluation.rehearsal.running",
     "rollout": "evaluation.rollout",
     "run_batch": "evaluation.batch.running",
     "BatchResults": "evaluation.batch.results",
@@ -58,6 +61,8 @@ if TYPE_CHECKING:
     from gp_agents.baselines.rl import SAC as SAC
     from gp_agents.baselines.rl import TD3 as TD3
     from gp_agents.baselines.robust_pid import RobustPID as RobustPID
+    from gp_agents.baselines.tuning.settings import TunedPID as TunedPID
+    from gp_agents.baselines.tuning.tune import tune_pid as tune_pid
     from gp_agents.controllers.agent import Agent as Agent
     from gp_agents.controllers.agent import UnsuitablePlant as UnsuitablePlant
     from gp_agents.controllers.dual import BDFGP as BDFGP
@@ -78,6 +83,7 @@ if TYPE_CHECKING:
     from gp_agents.evaluation.batch.results import BatchResults as BatchResults
     from gp_agents.evaluation.batch.running import run_batch as run_batch
     from gp_agents.evaluation.harness import evaluate as evaluate
+    from gp_agents.evaluation.rehearsal.running import rehearse as rehearse
     from gp_agents.evaluation.reproduction import reproduce as reproduce
     from gp_agents.evaluation.results import Results as Results
     from gp_agents.evaluation.rollout import rollout as rollout

@@ -9,6 +9,7 @@ import click
 from gp_agents.catalogue import AGENTS
 from gp_agents.cli.comparing import batch, compare, reproduce
 from gp_agents.cli.fitting import fit
+from gp_agents.cli.tuning import tune
 from gp_agents.extras import MissingExtra
 
 
@@ -30,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[batch, compare, fit, reproduce],
+    commands=[batch, compare, fit, reproduce, tune],
     context_settings={"show_default": True},
 )
 @click.version_option(package_name="gp-control")

@@ -9,6 +9,7 @@ import numpy as np
 
 from gp_agents import storage
 from gp_agents.baselines import linear, pid, relay, rl  # noqa: F401  (so that files can name them)
+from gp_agents.baselines.tuning import settings  # noqa: F401
 from gp_agents.controllers import dual, imc, mpc  # noqa: F401
 from gp_agents.files import format1
 

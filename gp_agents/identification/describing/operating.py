@@ -17,7 +17,7 @@ from gp_envs.checks import Array, per_channel
 from gp_envs.spec import channel_names
 
 _PAIRS = 150  # of opposite draws, which puts seven beyond each end of a 95% interval
-_SHRINK = 1e-3  # small enough for a draw's effect to be linear, and far above rounding error
+SHRINK = 1e-3  # small enough for a draw's effect to be linear, and far above rounding error
 _ITERATIONS = 40
 _LONGEST_MOVE = 0.5  # half-ranges in one iteration: a curve's slope says little beyond that
 _CLOSE = 1e-7  # half-ranges: an iteration that moves less is the last
@@ -163,8 +163,38 @@ def operating_point(model: Fitted, u: Any = None, y: Any = None) -> tuple[Rest, 
     return rest, firm
 
 
+def held_point(model: Fitted, u: Any, y: Any, moved: list[int], u_range: Any) -> tuple[Rest, Any]:
+    """An `operating_point` that is steady, and at which the `moved` inputs lie in their range."""
+    rest, firm = operating_point(model, u, y)
+    if not rest.steady:
+        raise ValueError("found no steady state near the middle of the log: give u or y")
+    low, high = scaled(np.array(u_range), model.u_scale[:, moved])
+    if np.any((rest.u[moved] < low - _MET) | (rest.u[moved] > high + _MET)):
+        needed = unscaled(rest.u, model.u_scale)[moved].round(6).tolist()
+        raise ValueError(
+            f"the operating point needs an input of {needed}, which is outside u_range: "
+            "widen that, or choose another point with u or y"
+        )
+    return rest, firm
+
+
+def weight_moves(model: Fitted, count: int, seed: int) -> Iterator[tuple[Fitted, Array]]:
+    """Each member, with its share of `count` draws from its covariance, a row each."""
+    rng, members = np.random.default_rng(seed), model.members
+    edges = np.cumsum([0.0, *(member.share for member in members)])
+    counts = np.diff(np.round(count * edges / edges[-1]).astype(int))
+    for member, own in zip(members, counts, strict=True):
+        still = np.zeros(len(member.weights))
+        yield member, rng.multivariate_normal(still, member.cov, own, "ignore", method="eigh")
+
+
 def drawn(
-    model: Fitted, rest: Rest, firm: Any, seed: int, measure: Callable[[Plants], list[Array]]
+    model: Fitted,
+    rest: Rest,
+    firm: Any,
+    seed: int,
+    measure: Callable[[Plants], list[Array]],
+    pairs: int = _PAIRS,
 ) -> list[Array]:
     """Figures of plants that the log allows, each at its steady state near `rest`.
 
@@ -174,18 +204,15 @@ def drawn(
 
     `measure` gives arrays with a row for each plant.
     """
-    rng, members, found = np.random.default_rng(seed), model.members, []
-    edges = np.cumsum([0.0, *(member.share for member in members)])
-    counts = np.diff(np.round(_PAIRS * edges / edges[-1]).astype(int))
-    for member, count in zip(members, counts, strict=True):
+    found = []
+    for member, moves in weight_moves(model, pairs, seed):
         simulator = Simulator(member.dynamics, member.weights, model.u_scale, model.y_scale)
-        still = np.zeros(len(member.weights))
-        moves = rng.multivariate_normal(still, member.cov, count, "ignore", method="eigh")
-        weights = member.weights + _SHRINK * np.vstack([still, moves, -moves])
+        count, still = len(moves), np.zeros(len(member.weights))
+        weights = member.weights + SHRINK * np.vstack([still, moves, -moves])
         figures = measure(_plants(simulator, weights, rest.point, firm))
-        effects = [(part[1 : 1 + count] - part[1 + count :]) / (2 * _SHRINK) for part in figures]
-        pairs = zip(figures, effects, strict=True)
-        found.append([part[0] + np.concatenate([effect, -effect]) for part, effect in pairs])
+        effects = [(part[1 : 1 + count] - part[1 + count :]) / (2 * SHRINK) for part in figures]
+        both = zip(figures, effects, strict=True)
+        found.append([part[0] + np.concatenate([effect, -effect]) for part, effect in both])
     return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
 

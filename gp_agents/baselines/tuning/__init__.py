@@ -1,0 +1,1 @@
+"""From a model to PID settings that can be typed into a plant's control system."""

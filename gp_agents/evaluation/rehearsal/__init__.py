@@ -1,0 +1,1 @@
+"""A controller on plants that differ from its model, before it meets the real one."""

@@ -62,6 +62,11 @@ def columns(name: str, value: Any) -> Array:
     return array.reshape(len(array), -1)
 
 
+def held(rows: Array, count: int) -> Array:
+    """A copy that is cut to this many rows, or has the last one held."""
+    return rows[np.minimum(np.arange(count), len(rows) - 1)]
+
+
 def copy_into(buffer: Array, name: str, value: Any) -> None:
     """Fill a buffer from a value of the same shape; a number may stand for one entry."""
     shape = value.shape if type(value) is np.ndarray else numbers(name, value).shape

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gp_envs.checks import Array, per_channel
+from gp_envs.checks import Array, held, per_channel
 from gp_envs.jit import in_place
 from gp_envs.plants.base import Simulator
 from gp_envs.task import Task
@@ -179,9 +179,8 @@ class Lanes:
     def _draw_readings(self, lane: int, rng: np.random.Generator) -> None:
         """Last of all, so that a seed gives the same episode whatever is measured."""
         task, schedule = self.task, self.schedule[lane if self._random else 0]
-        rows = np.minimum(np.arange(self._episode_rows), len(schedule) - 1)
         readings = self._readings[lane]
-        readings[:] = schedule[rows[:, None], [*task.measured_columns.values()]]
+        readings[:] = held(schedule[:, [*task.measured_columns.values()]], len(readings))
         if task.d_noise_levels.any():
             readings += task.d_noise_levels * rng.standard_normal(readings.shape)
 

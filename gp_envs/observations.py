@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gp_envs.checks import Array, copy_into, numbers
+from gp_envs.checks import Array, copy_into, held, numbers
 from gp_envs.spec import LoopSpec
 
 
@@ -79,5 +79,4 @@ def _coming(name: str, given: Any, channels: int, samples: int) -> Array:
         raise ValueError(f"the spec has no {name}, got {given!r}")
     if values.size == 0 or (channels > 1 and values.shape[-1:] != (channels,)):
         raise ValueError(f"{name} needs {channels} values a sample, got {values.shape}")
-    rows = values.reshape(-1, channels)
-    return rows[np.minimum(np.arange(samples), len(rows) - 1)]
+    return held(values.reshape(-1, channels), samples)

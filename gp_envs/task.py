@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gp_envs.checks import Array, non_negative, per_channel, whole
+from gp_envs.checks import Array, held, non_negative, per_channel, whole
 from gp_envs.plants.base import Plant
 from gp_envs.references import MAX_STEPS, RandomSteps, as_reference
 from gp_envs.spec import DIVERGED, MAX_DELAY, LoopSpec, channel_names
@@ -164,7 +164,7 @@ class Task:
         spec = self.spec
         reference = self._reference(rng)
         if self.length:
-            reference = _held(reference, self.length)
+            reference = held(reference, self.length)
         middle, half = spec.y_scale[:, list(spec.tracked)]
         if np.any(np.abs(reference - middle) > DIVERGED * half):
             raise ValueError(f"reference must stay within {DIVERGED:g} half-ranges of y_range")
@@ -184,7 +184,7 @@ class Task:
         load = self.plant.load if self.load is None else self.load
         parts = [_sample("load", load, self.plant.spec.n_u, rng)]
         parts += [_sample(name, signal, 1, rng) for name, signal in parameters.items()]
-        return np.hstack([_held(part, max(map(len, parts))) for part in parts])
+        return np.hstack([held(part, max(map(len, parts))) for part in parts])
 
     def for_training(self) -> "Task":
         """The same plant under random steps that span this task's reference and a tenth more."""
@@ -198,11 +198,6 @@ class Task:
         hold = (1, max(steps // 4, self.spec.preview))
         wanted = RandomSteps(low - margin, high + margin, steps, hold)
         return replace(self, reference=wanted, length=None)
-
-
-def _held(values: Array, rows: int) -> Array:
-    """Cut to this many rows, or with the last one held."""
-    return values[np.minimum(np.arange(rows), len(values) - 1)]
 
 
 def _sample(name: str, signal: Any, channels: int, rng: np.random.Generator) -> Array:

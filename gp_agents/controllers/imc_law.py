@@ -2,7 +2,8 @@
 
 A model runs beside the plant, and the mismatch between them is taken off the set-point. The law
 inverts the model for a first-order approach to what is left, among the inputs at which the model's
-variance is within a limit.
+variance is within a limit. The model gets any measured disturbances too,
+so its inverse cancels them.
 """
 
 import warnings
@@ -69,7 +70,7 @@ class IMCLaw(Law):
         self._dt, self._published = spec.dt, published
         self.retune(filter_time, max_variance, None)
         self._output, self._y_scale = spec.tracked[0], spec.y_scale
-        self.lookahead = 1
+        self.lookahead, self._measures = 1, spec.n_d > 0
         self._state, self._y = np.zeros(0), np.zeros(spec.n_y)  # of the parallel model
         self._mismatch, self._fed_back, self._trained = 0.0, nan, np.zeros(2)
         self._request = np.full(1, nan, inverse.REQUEST)
@@ -128,7 +129,8 @@ class IMCLaw(Law):
         checked = (
             2 if estimator.learns else 1
         )  # an explorer must also be able to stay where it goes
-        shapes = n_x, n_y, n_x, 1, n_y, (n_y, n_x), (2, len(cov)), inverse.GRID + 1
+        inputs = max(self.lookahead, checked) if self._measures else 1, estimator.dynamics.n_u
+        shapes = n_x, n_y, inputs, n_x, n_y, (n_y, n_x), (2, len(cov)), inverse.GRID + 1
         sizes = self._request, self._answer, self._output, self.lookahead, checked
         return inverse.Problem(estimator.simulator.system, cov, *sizes, *zeros(*shapes))
 
@@ -143,9 +145,12 @@ class IMCLaw(Law):
             problem.state[:], problem.load[:], y = estimator.state, estimator.load, estimator.y
         # The filter starts from the model's own output, so it cannot wind up.
         here = now = y.item(j)
-        if estimator.delay:
-            waiting = estimator.pending, estimator.delay
-            here = estimator.simulator.outputs(problem.state, problem.load, *waiting)[-1, j]
+        inputs, delay = estimator.pending, estimator.delay
+        if self._measures:
+            inputs = estimator.acting_under(estimator.last_input[None], delay + len(problem.inputs))
+            problem.inputs[:] = inputs[delay:]
+        if delay:
+            here = estimator.simulator.outputs(problem.state, problem.load, inputs, delay)[-1, j]
         wanted = signals.references(estimator.delay).item(0) - self._mismatch
         last = estimator.last_input.item()
         self._request[0] = here, wanted, self._share, last, self._limit(y), self._home(wanted, now)

@@ -42,8 +42,8 @@ class Problem(Bundle):
     checked: int  # steps over which the variance limit must hold
     state: Array  # from which the input acts
     load: Array
+    inputs: Array  # a row a step, the last held: room for the one sought, then the disturbances
     x: Array  # this and the rest are working room
-    u: Array
     y: Array
     y_by_state: Array
     room: Array
@@ -59,9 +59,11 @@ def _grid_input(i: int, last: float) -> float:
 def _respond(problem: Problem, u: float, steps: Any, detail: Any) -> tuple[float, float]:
     """The output after u is held for these steps and, in full detail, the greatest variance."""
     copy(problem.state, problem.x)
-    problem.u[0], most, room = u, 0.0, 1.0
-    for _ in range(steps):
-        advance(problem.system, problem.x, problem.u, problem.load, detail)
+    most, room = 0.0, 1.0
+    for k in range(steps):
+        inputs = problem.inputs[min(k, len(problem.inputs) - 1)]
+        inputs[0] = u
+        advance(problem.system, problem.x, inputs, problem.load, detail)
         read(problem.system, problem.x, detail, problem.y, problem.y_by_state)
         if detail == EVERYTHING:
             slopes = problem.y_by_state[problem.output]

@@ -82,17 +82,24 @@ class Contest(Estimator):
         if self.bank and self._awake:
             self.bank.restart(signals)
         elif self.bank and self.filter:
-            self.bank.rest_under(self.filter.last_input, known=False)
+            inputs = np.append(self.filter.last_input, signals.disturbances[0])
+            self.bank.rest_under(inputs, known=False)
 
     @property
     def _awake(self) -> bool:
         return self._watch > 0 or not self.model_leads
 
+    def foresee(self, disturbances: Array) -> None:
+        if self.filter:
+            self.filter.foresee(disturbances)
+        if self.bank and self._awake:
+            self.bank.foresee(disturbances)
+
     def predict(self, signals: Signals) -> None:
         """The leader goes last, so that `signals.expected` is left with its prediction."""
         bank, model = self.bank, self.filter
         if bank and not self._awake:
-            bank.follow(signals.applied)
+            bank.follow(signals.inputs)
             bank = None
         for member in (bank, model) if self.model_leads else (model, bank):
             if member:

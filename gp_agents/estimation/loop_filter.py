@@ -16,7 +16,7 @@ from gp_agents.estimation.filter import Filter
 from gp_agents.estimation.screening import EXPECTATION
 from gp_agents.estimation.signals import Signals
 from gp_agents.scale import scaled
-from gp_envs.checks import Array
+from gp_envs.checks import Array, held
 from gp_envs.spec import LoopSpec
 
 _SETTLING = 30.0  # samples in which the load takes up a small disturbance, at the slowest
@@ -32,6 +32,9 @@ _NO_GAIN = 1e-10  # leaves an input that has no effect where it is
 class LoopFilter(Filter, Estimator):
     """All is in the spec's scale. A plan is an array of inputs, a row a sample.
 
+    The model's last inputs are any measured disturbances. Laws see none of that: `delays`,
+    `last_input`, plans and slopes cover the planned inputs alone.
+
     Args:
         delay: The samples that pass before a forecast begins: no more than any input's dead time.
 
@@ -42,14 +45,15 @@ class LoopFilter(Filter, Estimator):
         anchors: Regressors that mark the trained region.
         trained: The model's linearisations there, as it was given.
         slowest_pole: Theirs.
-        pending: The inputs that were sent within the longest dead time, oldest first.
-        acting: The input that drove the last step, as a row.
+        pending: The inputs that were sent within the longest dead time, oldest first, and
+            the disturbances beside them.
+        acting: All that drove the last step, as a row.
         last_input: The last one that was sent.
         resting_load: The load that explained a plant which was taken up at rest; else zero.
         alarmed: Whether the last sample made it allow for a jump of the load.
     """
 
-    saved_state = ("resting_load", "pending", "last_input", "surprise")
+    saved_state = ("resting_load", "pending", "last_input", "surprise", "coming")
     # Where a fixed model is unsure its errors last, and as mere noise they would leave an offset.
     _doubt_as_drift = 1 / _SETTLING**2
 
@@ -69,19 +73,26 @@ class LoopFilter(Filter, Estimator):
         self.noise_driven = sensors["process"] > sensors["noise"]
         sensors = sensors.copy()
         sensors["noise"] += least_noise  # no plant is as free of noise as a simulated log can be
-        scales = spec.u_scale, spec.y_scale
+        scales = spec.input_scale, spec.y_scale
         super().__init__(dynamics, weights, weight_cov, sensors, scales, learns=learns)
         given = Simulator(dynamics, weights, *scales)
-        self.anchors, self.delay, self.delays = anchors, delay, dynamics.lags.delays(spec.n_u)
+        self._all_delays, self._n_d = dynamics.lags.delays(dynamics.n_u), spec.n_d
+        self.anchors, self.delay, self.delays = anchors, delay, self._all_delays[: spec.n_u]
         self.stagger = max(self.delays) - delay
-        self.trained = given.linearise(*given.points(anchors), weight_cov)
+        self._in_step = not (self.stagger or spec.n_d)  # a timeline's rows then act as they are
+        local = given.linearise(*given.points(anchors), weight_cov)
+        slopes = local.by_state, local.by_input, local.y_by_state
+        self.is_linear = all(np.allclose(each, each[0], atol=_SAME_SLOPE) for each in slopes)
+        self.trained = local._replace(by_input=local.by_input[:, :, : spec.n_u])
         self.slowest_pole = analysis.slowest_pole(self.trained)
         gains = analysis.steady_gains(self.trained, given.system.entry).diagonal(axis1=1, axis2=2)
         noise_as_load = sensors["noise"] / np.median(np.abs(gains), axis=0) ** 2
         least_drift = (sensors["process"] + noise_as_load) / _SETTLING**2
         self.sensors["drift"] = np.maximum(sensors["drift"], least_drift)
         self._noise = (sensors["process"] + sensors["noise"]) / given.system.y_scale[1] ** 2
-        self.pending, self.acting = np.zeros((max(self.delays), spec.n_u)), np.zeros((1, spec.n_u))
+        self.pending = np.zeros((max(self._all_delays), dynamics.n_u))
+        self.acting = np.zeros((1, dynamics.n_u))
+        self._coming = np.zeros((spec.d_preview, spec.n_d))
         self.last_input, self._surprise = np.zeros(spec.n_u), np.zeros(spec.n_y)
         self.resting_load = np.zeros(spec.n_y)
         self._expected = np.zeros((1, spec.n_y), EXPECTATION)
@@ -102,20 +113,28 @@ class LoopFilter(Filter, Estimator):
         """Each output's variance, from the process and the sensor."""
         return self.sensors["process"] + self.sensors["noise"]
 
-    @property
-    def is_linear(self) -> bool:
-        slopes = self.trained.by_state, self.trained.by_input, self.trained.y_by_state
-        return all(np.allclose(each, each[0], atol=_SAME_SLOPE) for each in slopes)
+    def foresee(self, disturbances: Array) -> None:
+        self._coming[:] = disturbances
+
+    def _with_present_d(self, u: Array) -> Array:
+        """The model's inputs, from rows of planned ones."""
+        return np.hstack([u, held(self._coming[:1], len(u))])
 
     def restart(self, signals: Signals) -> None:
         """What the observation does not show is taken to have been at rest."""
         y, u = signals.history()
-        self._start_from(y, u)
+        self.foresee(signals.disturbances)
+        self._start_from(y, self._with_present_d(u))
         self.resting_load[:] = 0.0
         if signals.at_rest and np.all(u == u[0]):
             self._explain_rest(y[0])
         elif len(y) == 1 and len(u) <= 1 and self._wearing_off and self.slowest_pole < 1:
-            run = self.state, self.load, self.last_input[None], self._wearing_off
+            run = (
+                self.state,
+                self.load,
+                self._with_present_d(self.last_input[None]),
+                self._wearing_off,
+            )
             gap = y[0] - self.simulator.outputs(*run)[-1]  # the state is now the model's at rest
             self.state[:] += self.simulator.system.entry @ gap
 
@@ -124,7 +143,8 @@ class LoopFilter(Filter, Estimator):
 
         The plant may have been on the move after all, so the load is doubted by its own size.
         """
-        n_x, entry, u = len(self.state), self.simulator.system.entry, self.last_input[None]
+        n_x, entry = len(self.state), self.simulator.system.entry
+        u = self._with_present_d(self.last_input[None])
         found = self.mean[: self._first_weight].copy()
         for _ in range(_HOLDING_ITERATIONS):
             x, load = found[:n_x], found[n_x:]
@@ -155,23 +175,24 @@ class LoopFilter(Filter, Estimator):
         return min(int(_LAGS_TO_SETTLE * lag) + len(self.state), _LONGEST_SETTLING)
 
     def _start_from(self, y: Array, u: Array) -> None:
-        """From past outputs and inputs, newest first."""
+        """From past outputs and the model's past inputs, newest first."""
         (y_lags, u_lags, *_), longest = self.dynamics.lags, len(self.pending)
         y = y[np.minimum(np.arange(y_lags), len(y) - 1)]
-        u = u if len(u) else self._holding_input(y)[None]
+        u = u if len(u) else self._with_present_d(self._holding_input(y)[None])
         u = u[np.clip(np.arange(-1, longest + u_lags), 0, len(u) - 1)]  # from a stand-in for u[k]
         timeline = u[::-1]
-        self.start(np.append(y, acting_inputs(timeline, self.delays, u_lags + 1)[::-1]))
-        self.pending, self.last_input = timeline[u_lags:-1].copy(), u[0].copy()
+        self.start(np.append(y, acting_inputs(timeline, self._all_delays, u_lags + 1)[::-1]))
+        self.pending, self.last_input = timeline[u_lags:-1].copy(), u[0, : len(self.delays)].copy()
         self._surprise[:] = 0.0
 
     def _holding_input(self, y: Array) -> Array:
         """The input that best keeps the outputs where they are, by Gauss-Newton."""
-        n_u, held = len(self.last_input), self.dynamics.lags.u_lags + 1
+        n_u, lags = len(self.last_input), self.dynamics.lags.u_lags + 1
         u, nudges = np.zeros(n_u), NUDGE * np.eye(n_u + 1, n_u, k=-1)
         outputs, run = np.tile(y.ravel(), (n_u + 1, 1)), self.simulator.outputs
         for _ in range(_HOLDING_ITERATIONS):
-            states, inputs = self.simulator.points(np.hstack([outputs, *[u + nudges] * held]))
+            tried = self._with_present_d(u + nudges)
+            states, inputs = self.simulator.points(np.hstack([outputs, *[tried] * lags]))
             starts, steps = zip(states, inputs, strict=True), 1 + self._wearing_off
             reached = np.array([run(x, self.load, each[None], steps)[-1] for x, each in starts])
             gain, gap = (reached[1:] - reached[0]) / NUDGE, y[0] - reached[0]
@@ -183,17 +204,21 @@ class LoopFilter(Filter, Estimator):
                 break
         return u
 
-    def _send(self, u: Array) -> None:
-        self.last_input = u.copy()
-        self.acting = self.last_input[None]
-        if self.delay or self.stagger:
+    def _send(self, inputs: Array) -> None:
+        self.last_input = inputs = inputs.copy()
+        self.acting = inputs[None]
+        if self._n_d:
+            self.last_input = inputs[: -self._n_d]
+        if len(self.pending):
             timeline = np.concatenate([self.pending, self.acting])
-            self.acting = acting_inputs(timeline, self.delays, 1) if self.stagger else timeline[:1]
+            self.acting = (
+                timeline[:1] if self._in_step else acting_inputs(timeline, self._all_delays, 1)
+            )
             self.pending = timeline[1:]
 
     def replay(self, rows: Array) -> None:
-        """Take up the plant at the end of a run, given as rows [u[k-1], y[k]]."""
-        u, y = np.split(rows[-_REPLAYED - len(self.pending) :], [len(self.last_input)], axis=1)
+        """Take up the plant at the end of a run, given as rows [u[k-1], d[k-1], y[k]]."""
+        u, y = np.split(rows[-_REPLAYED - len(self.pending) :], [self.dynamics.n_u], axis=1)
         first = min(self.dynamics.lags.history, len(u) - 1)
         typical = np.nansum(y, axis=0) / np.maximum(np.sum(~np.isnan(y), axis=0), 1)
         known = np.where(np.isnan(y), typical, y)
@@ -225,11 +250,11 @@ class LoopFilter(Filter, Estimator):
         x, no_load = self.simulator.points(self.anchors)[0].mean(axis=0), self.simulator.no_load
         self.simulator.outputs(x, no_load, u[:1], 5 * self._example_settling)
         timeline = np.vstack([np.tile(u[0], (len(self.pending), 1)), u])
-        acting = acting_inputs(timeline, self.delays, len(u))
+        acting = acting_inputs(timeline, self._all_delays, len(u))
         return self.simulator.outputs(x, no_load, acting, len(u))
 
     def predict(self, signals: Signals) -> None:
-        self._send(signals.applied)
+        self._send(signals.inputs)
         if self.learns:
             system = self.simulator.system
             own_input = scaled(self.acting[0], system.u_scale)
@@ -249,6 +274,16 @@ class LoopFilter(Filter, Estimator):
         first = self._first_weight
         self.cov[:first, first:] = self.cov[first:, :first] = 0.0
 
+    def acting_under(self, plan: Array, steps: int | None = None) -> Array:
+        """The model's inputs in each of the next steps: by default, until they stop changing."""
+        if self._n_d:
+            rows = max(len(plan), len(self._coming))
+            plan = np.hstack([held(plan, rows), held(self._coming, rows)])
+        timeline = np.concatenate([self.pending, plan]) if len(self.pending) else plan
+        if self._in_step and steps in (None, len(timeline)):
+            return timeline
+        return acting_inputs(timeline, self._all_delays, steps or len(timeline))
+
     def forecast(
         self, plan: Array, steps: int, derivatives: bool, early: int = 0
     ) -> tuple[Array, Any, Array]:
@@ -257,15 +292,13 @@ class LoopFilter(Filter, Estimator):
         Without derivatives, they may begin so many samples `early`.
         """
         delay = self.delay - early
-        inputs = np.concatenate([self.pending, plan]) if len(self.pending) else plan
-        if self.stagger:
-            inputs = acting_inputs(inputs, self.delays, len(inputs))
-        run = self.state.copy(), self.load, inputs, delay + steps
+        run = self.state.copy(), self.load, self.acting_under(plan), delay + steps
         if not derivatives:
             return self.simulator.outputs(*run)[delay:], None, NO_DOUBT
-        if self.stagger:
+        if not self._in_step:
             y, slopes = self.simulator.by_inputs(*run, min(self.delays))
-            return y[delay:], slopes_by_plan(slopes[delay:], self.delays, len(plan)), NO_DOUBT
+            by_plan = slopes_by_plan(slopes[delay:], self.delays, len(plan), self._n_d)
+            return y[delay:], by_plan, NO_DOUBT
         y, slopes = self.simulator.by_inputs(*run, delay)
         return (y[delay:], slopes[delay:], NO_DOUBT) if delay else (y, slopes, NO_DOUBT)
 
@@ -280,9 +313,7 @@ class LoopFilter(Filter, Estimator):
 
         By default there are as many as the plan has rows.
         """
-        inputs, steps = np.concatenate([self.pending, plan]), steps or len(plan)
-        if self.stagger or steps != len(plan):
-            inputs = acting_inputs(inputs, self.delays, self.delay + steps)
+        inputs = np.ascontiguousarray(self.acting_under(plan, self.delay + (steps or len(plan))))
         kept = self.mean.copy(), self.cov.copy(), self.y.copy()
         try:
             expected = self.run(inputs, self._no_readings)
@@ -292,7 +323,7 @@ class LoopFilter(Filter, Estimator):
 
     def lay_out(self) -> None:
         """Make the compiled forms now, so that the first step need not."""
-        self.spread(self.acting)
+        self.spread(self.last_input[None])
 
     def step_responses(self, steps: int, points: int = 8) -> Array:
         """The median size (steps, outputs, inputs) of the response to each input's small step.
@@ -305,4 +336,4 @@ class LoopFilter(Filter, Estimator):
             self.simulator.by_inputs(x, no_load, u[None], steps, 0)
             for x, u in zip(states, inputs, strict=True)
         ]
-        return np.median([np.abs(slopes) for _, slopes in runs], axis=0)
+        return np.median([np.abs(slopes) for _, slopes in runs], axis=0)[:, :, : len(self.delays)]

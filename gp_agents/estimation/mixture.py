@@ -124,6 +124,10 @@ class Mixture(Estimator):
         for member in self.members:
             member.replay(rows)
 
+    def foresee(self, disturbances: Array) -> None:
+        for member in self.members:
+            member.foresee(disturbances)
+
     def predict(self, signals: Signals) -> None:
         for member in self.members:
             member.predict(signals)

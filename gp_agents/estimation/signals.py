@@ -226,10 +226,19 @@ class Signals(Storable):
         """The measured ones in `now`, a row a sample from the present on."""
         return self.now[self.spec.d_start :].reshape(self.spec.d_preview, self.spec.n_d)
 
-    def log_rows(self) -> list[Array]:
-        """Rows [u[k-1], y[k]] for the screened transition. A new run starts with a row of NaN."""
-        rows = [np.concatenate([self.applied, self.measured])]
+    @property
+    def inputs(self) -> Array:
+        """All that drove the latest transition: `applied`, then the measured disturbances."""
+        return np.append(self.applied, self.disturbances[0]) if self.spec.d_range else self.applied
+
+    def log_rows(self, *, with_d: bool = False) -> list[Array]:
+        """Rows [u[k-1], y[k]] for the screened transition. A new run starts with a row of NaN.
+
+        `with_d` puts d[k-1] after the inputs.
+        """
+        inputs = self.inputs if with_d else self.applied
+        rows = [np.concatenate([inputs, self.measured])]
         if not self.continues:
-            first = np.append(self.applied, self.now[: len(self.measured)])
+            first = np.append(inputs, self.now[: len(self.measured)])
             rows = [np.full_like(first, np.nan), *([] if self.patched else [first]), *rows]
         return rows

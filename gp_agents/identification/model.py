@@ -256,7 +256,7 @@ class Model(Posterior, Storable):
         self.check_fits(spec)
         scale = seen_from(spec.y_scale, self.y_scale)
         sensors, least_noise = in_units(self.sensors, scale), LEAST_NOISE * scale[1] ** 2
-        x_scale = self.lags.of_channels(spec.y_scale, spec.u_scale)
+        x_scale = self.lags.of_channels(spec.y_scale, spec.input_scale)
         anchors = scaled(unscaled(self.anchors, self.x_scale), x_scale)
         return LoopFilter(
             spec,

@@ -46,7 +46,9 @@ def blank_model(spec: LoopSpec, lags: Lags, kernel: KernelChoice) -> Model:
     dynamics, anchors = _over_the_ranges(spec, lags, kernel, None, _CURVE_VARIANCE)
     mean, variance = np.zeros((2, spec.n_y, dynamics.gp.terms))
     mean[:, 1 : 1 + spec.n_y] = np.eye(spec.n_y)
-    slopes = lags.of_channels(np.full(spec.n_y, SLOPE_VARIANCE), np.full(spec.n_u, GAIN_VARIANCE))
+    slopes = lags.of_channels(
+        np.full(spec.n_y, SLOPE_VARIANCE), np.full(dynamics.n_u, GAIN_VARIANCE)
+    )
     variance[:] = dynamics.prior_variance.reshape(mean.shape)
     variance[:, : 1 + len(slopes)] = OFFSET_VARIANCE, *slopes
     sensors = sensors_with(_noise(spec, UNKNOWN_NOISE))
@@ -62,11 +64,12 @@ def _over_the_ranges(
     spec: LoopSpec, lags: Lags, kernel: KernelChoice, nominal: Any, variance: float
 ) -> tuple[LaggedGP, Array]:
     """A GP with curves of this variance, and regressors that fill the spec's ranges."""
-    rng, dims = np.random.default_rng(0), lags.width(spec.n_y, spec.n_u)
-    anchors = lags.of_channels(*(rng.uniform(-1, 1, (ANCHORS, n)) for n in (spec.n_y, spec.n_u)))
+    n_u = spec.n_u + spec.n_d
+    rng, dims = np.random.default_rng(0), lags.width(spec.n_y, n_u)
+    anchors = lags.of_channels(*(rng.uniform(-1, 1, (ANCHORS, n)) for n in (spec.n_y, n_u)))
     anchors = np.clip(anchors + _LAG_SCATTER * rng.standard_normal(anchors.shape), -1, 1)
     anchors[0] = 0.0  # where a rehearsal starts
-    linear = lagged_models.linear_model(lags, spec.u_scale, spec.y_scale, nominal)
+    linear = lagged_models.linear_model(lags, spec.input_scale, spec.y_scale, nominal)
     length = _LENGTH * usual_length(dims)
     kernels = lagged_models.kernels_for(linear, kernel, length, np.full(spec.n_y, variance))
     return lagged_models.with_curves(linear, kernels, anchors), anchors
@@ -82,10 +85,11 @@ def _model(
         cov=np.diag(weights[1]),
         sensors=sensors,
         anchors=anchors,
-        u_scale=spec.u_scale,
+        u_scale=spec.input_scale,
         y_scale=spec.y_scale,
         dt=spec.dt,
-        u_names=spec.u_names,
+        n_d=spec.n_d,
+        u_names=spec.u_names + spec.d_names,
         y_names=spec.y_names,
         method=method,
     )

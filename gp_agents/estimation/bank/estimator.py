@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from gp_agents.arrays import Records
 from gp_agents.estimation.bank import filters, layout, outlook, responses
+from gp_agents.estimation.bank.disturbances import SharedTerms
 from gp_agents.estimation.bank.grid import first_delays, grid_for
 from gp_agents.estimation.bank.judging import LEAST_NOISE
 from gp_agents.estimation.bank.layout import COUNT, LEVEL, LOAD, NOISE, ODDS, RISE, WEIGHTS, place
-from gp_agents.estimation.bank.responses import DDX, DX, TERMS, X
+from gp_agents.estimation.bank.responses import DDX, DX, OWN_TERMS, TERMS, X
 from gp_agents.estimation.estimator import Estimator
 from gp_agents.estimation.screening import EXPECTATION
 from gp_agents.estimation.signals import Signals
 from gp_agents.scale import scaled
-from gp_envs.checks import Array, whole
+from gp_envs.checks import Array, held, whole
 from gp_envs.spec import MAX_DELAY, LoopSpec
 
 # In half-ranges.
@@ -30,7 +32,7 @@ _NOWHERE = np.zeros(0, EXPECTATION)
 
 
 class ResponseBank(Estimator):
-    """All is in the spec's scale.
+    """All is in the spec's scale. `inputs` are those that are planned, then the measured disturbances.
 
     Args:
         from_zero: Take an unknown plant to be under the input nearest to a physical zero.
@@ -43,18 +45,20 @@ class ResponseBank(Estimator):
 
     saved_state = (
         *("first_delays", "history", "clock", "bump", "last_input"),
-        *("means", "covs", "ledgers", "misfits", "informed"),
+        *("means", "covs", "ledgers", "misfits", "informed", "shared"),
     )
 
     def __init__(self, spec: LoopSpec, *, from_zero: bool = False) -> None:
         self._spec, self._from_zero = spec, from_zero
         self._grid = grid = grid_for(spec.n_u)
-        states, count = WEIGHTS + spec.n_u * TERMS, len(grid.pair)
+        self._shared = SharedTerms(spec.n_d)
+        self._prior = np.vstack([grid.prior, self._shared.prior(grid)])
+        states, count = WEIGHTS + len(self._prior), len(grid.pair)
         self._count_from([spec.delay] * spec.n_u)
         self._clock, self._bump = np.zeros(1, np.int64), np.zeros(1)
         self._means = np.zeros((spec.n_y, states, count))
         self._covs = np.zeros((spec.n_y, place(states, 0), count))
-        self._covs[:, [place(i, i) for i in range(WEIGHTS, states)]] = grid.prior
+        self._covs[:, [place(i, i) for i in range(WEIGHTS, states)]] = self._prior
         self._ledgers = np.zeros((spec.n_y, layout.LEDGER_ROWS, count))
         self._ledgers[:, ODDS] = grid.odds
         self._misfits = np.zeros(spec.n_y, layout.MISFIT)
@@ -69,7 +73,8 @@ class ResponseBank(Estimator):
         self._first_delays = np.array(firsts, np.int64).reshape(self._spec.n_u)
         self.delay, self._mean_first_delay = min(firsts), sum(firsts) / len(firsts)
         ring = 2 ** int(max(firsts) + grid.delays.max() + 1).bit_length()
-        self._history = np.zeros((ring, len(grid.poles), self._spec.n_u, responses.ROW))
+        inputs = self._spec.n_u + self._spec.n_d
+        self._history = np.zeros((ring, len(grid.poles), inputs, responses.ROW))
 
     def _make_room(self, state: dict[str, Any]) -> None:
         self._count_from(state.get("first_delays", self._first_delays))
@@ -105,13 +110,15 @@ class ResponseBank(Estimator):
             delays=grid.delays + self._first_delays[:, None],
             pull=pull,
             momentum=momentum,
-            prior=grid.prior,
+            prior=self._prior,
             means=self._means,
             covs=self._covs,
             ledgers=self._ledgers,
             misfits=self._misfits,
             bump=self._bump,
-            terms=np.zeros_like(grid.prior),
+            coming=np.zeros((steps.shape[1] - 1, self._spec.n_d)),
+            shared=np.tile(self._shared.now(), (steps.shape[1], 1)),
+            terms=np.zeros_like(self._prior),
             crosses=np.zeros_like(self._means),
             spare=np.zeros_like(grid.odds),
         )
@@ -136,42 +143,50 @@ class ResponseBank(Estimator):
 
     def restart(self, signals: Signals) -> None:
         """What the observation does not show is taken to have been at rest."""
-        y, u = signals.history()
-        self.rest_under(u[-1] if len(u) else self._holding_input(y[0]), known=len(u) > 0)
+        (y, u), d = signals.history(), signals.disturbances[0]
+        first = u[-1] if len(u) else self._holding_input(y[0], d)
+        self.rest_under(np.append(first, d), known=len(u) > 0)
         for later in u[-2::-1]:
-            self.follow(later)
+            self.follow(np.append(later, d))
         self.take_up(y[0])
 
-    def _holding_input(self, y: Array) -> Array:
+    def _holding_input(self, y: Array, d: Array) -> Array:
         """A guess at the input under which the plant shows y."""
         if not self.informed:
             zero = scaled(0.0, self._spec.u_scale)
             off = self._from_zero | ((zero == -1) & (y.mean() < _COLD))
             return np.where(off, np.clip(zero, -1.0, 1.0), 0.0)
         means = np.vecdot(self._means, self._ledgers[:, [ODDS]])
-        terms = responses.at_rest(self.last_input)[:, :TERMS].ravel()
+        own = responses.at_rest(self.last_input)[:, :TERMS], responses.at_rest(d)[:, OWN_TERMS]
+        terms = np.concatenate([*own, self._shared.at_rest(d)], axis=None)
         gap = y - means[:, LOAD] - means[:, WEIGHTS:] @ terms
-        step = np.linalg.lstsq(means[:, WEIGHTS + X :: TERMS], gap)[0]
+        step = np.linalg.lstsq(means[:, WEIGHTS + X : WEIGHTS + own[0].size : TERMS], gap)[0]
         return np.clip(self.last_input + step, -1.0, 1.0)
 
-    def rest_under(self, u: Array, known: bool) -> None:
-        self._history[0] = responses.at_rest(u)
+    def rest_under(self, inputs: Array, known: bool) -> None:
+        self._history[0] = responses.at_rest(inputs)
         self._history[1:] = self._history[0]
         self._clock[0], self._bump[0] = 0, 0.0 if known else _UNKNOWN_STEP
-        self.last_input = u.copy()
+        self.last_input, d = np.split(inputs.copy(), [self._spec.n_u])
+        self._shared.rest_under(d)
+        self._filters.shared[0] = self._shared.now()
 
-    def follow(self, u: Array) -> None:
+    def follow(self, inputs: Array) -> None:
         """Keep the responses up to date, at almost no cost, for a later `take_up`."""
-        self.last_input = u.copy()
-        filters.predict(self._filters, self.last_input, _NOWHERE)
+        self._step_on(inputs, _NOWHERE)
+
+    def _step_on(self, inputs: Array, expected: Records) -> None:
+        self.last_input = inputs = inputs.copy()
+        if self._shared.count:
+            self.last_input, d = inputs[: self._spec.n_u], inputs[self._spec.n_u :]
+            self._shared.follow(d)
+            self._filters.shared[0] = self._shared.now()
+        filters.predict(self._filters, inputs, expected)
 
     def take_up(self, y: Array) -> None:
         """Start each filter from these outputs: level = y - weights . terms, and load = level."""
-        grid, inputs = self._grid, np.arange(self._spec.n_u)[:, None]
-        rows = (self._clock - self._filters.delays) % len(self._history)
-        terms = (
-            self._history[rows, grid.pair, inputs, :TERMS].swapaxes(1, 2).reshape(grid.prior.shape)
-        )
+        filters.gather_terms(self._filters)
+        grid, terms = self._grid, self._filters.terms
         weights = range(WEIGHTS, WEIGHTS + len(terms))
         of_weights = self._covs[:, [[place(a, b) for a in weights] for b in weights]]
         cross = -np.einsum("jabh,bh->jah", of_weights, terms)
@@ -187,9 +202,13 @@ class ResponseBank(Estimator):
 
     # Learning and forecasting
 
+    def foresee(self, disturbances: Array) -> None:
+        coming = self._filters.coming
+        coming[:] = held(disturbances, len(coming))
+        self._filters.shared[:] = self._shared.ahead(coming)
+
     def predict(self, signals: Signals) -> None:
-        self.last_input = signals.applied.copy()
-        filters.predict(self._filters, signals.applied, self.expected)
+        self._step_on(signals.inputs, self.expected)
         signals.expect(self.expected)
 
     def correct(self, signals: Signals, learn: bool) -> None:
@@ -205,18 +224,23 @@ class ResponseBank(Estimator):
         for k in range(len(u)):
             if k == len(u) // 2:
                 self._misfits[:] = 0.0
-            filters.predict(self._filters, u[k], self.expected)
+            self._step_on(u[k], self.expected)
             filters.correct(self._filters, y[k], True)
-        follows, self.last_input, self.informed = np.all(self.misfit < rough), u[-1].copy(), True
+        follows, self.informed = np.all(self.misfit < rough), True
         self._forget_noise()
         for i, delays in enumerate(self._filters.delays):
             first = WEIGHTS + i * TERMS
             own, shift = self._means[:, first : first + TERMS], 1 + _DELAY_ERROR * delays
-            for a, b in combinations_with_replacement(range(TERMS), 2):
-                self._covs[:, place(first + a, first + b)] += GAIN_ERROR**2 * own[:, a] * own[:, b]
+            self._doubt_gain(range(first, first + TERMS))
             for term, deviation in (DX, shift), (DDX, shift**2 / 2):
                 self._covs[:, place(first + term, first + term)] += (own[:, X] * deviation) ** 2
+        self._doubt_gain(range(WEIGHTS + len(self._grid.prior), self._means.shape[1]))
         return bool(follows)
+
+    def _doubt_gain(self, weights: range) -> None:
+        """They may all be out by one factor."""
+        for a, b in combinations_with_replacement(weights, 2):
+            self._covs[:, place(a, b)] += GAIN_ERROR**2 * self._means[:, a] * self._means[:, b]
 
     def forecast(
         self, room: outlook.Room, plan: Array, steps: int, derivatives: bool

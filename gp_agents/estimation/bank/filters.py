@@ -24,7 +24,7 @@ from gp_agents.estimation.bank.layout import (
     row_at,
     squared_gain,
 )
-from gp_agents.estimation.bank.responses import TERMS, X, respond
+from gp_agents.estimation.bank.responses import OWN_TERMS, TERMS, X, respond
 from gp_envs.checks import Array
 from gp_envs.jit import in_place, inner
 
@@ -87,21 +87,45 @@ def _expect(filters: Filters, j: int, mixture: Records) -> None:
     filters.misfits[j].expected = centre
 
 
+@inner
+def _gather_terms(filters: Filters) -> None:
+    """A disturbance's own terms have the first input's dead time."""
+    terms, inputs = filters.terms, len(filters.delays)
+    for i in range(inputs):
+        for h in range(len(filters.pair)):
+            row = filters.history[row_at(filters, filters.delays[i, h]), filters.pair[h], i]
+            for term in range(TERMS):
+                terms[i * TERMS + term, h] = row[term]
+    w = inputs * TERMS
+    for i in range(inputs, filters.history.shape[2]):
+        for term in OWN_TERMS:
+            for h in range(len(filters.pair)):
+                ago = row_at(filters, filters.delays[0, h])
+                terms[w, h] = filters.history[ago, filters.pair[h], i, term]
+            w += 1
+    for s in range(filters.shared.shape[1]):
+        for h in range(len(filters.pair)):
+            terms[w + s, h] = filters.shared[0, s]
+
+
+@in_place
+def gather_terms(filters: Filters) -> None:
+    _gather_terms(filters)
+
+
 @in_place
 def predict(filters: Filters, u: Array, expected: Records) -> None:
-    """Step on under the input u, and write the mixture's mean and variance of each output.
+    """Step on under the inputs u, and write the mixture's mean and variance of each output.
 
-    With nowhere to write them, only the responses move on.
+    The last of u are the disturbances. With nowhere to write them, only the responses move on.
     """
     filters.clock[0] += 1
     before, after = filters.history[row_at(filters, 1)], filters.history[row_at(filters, 0)]
     for i in range(len(u)):
         for p in range(len(filters.poles)):
             respond(filters.poles[p], before[p, i], u[i], after[p, i])
-        for h in range(len(filters.pair) if len(expected) else 0):
-            row = filters.history[row_at(filters, filters.delays[i, h]), filters.pair[h], i]
-            for term in range(TERMS):
-                filters.terms[i * TERMS + term, h] = row[term]
+    if len(expected):
+        _gather_terms(filters)
     for j in range(len(expected)):
         for h in range(len(filters.pair) if filters.clock[0] <= len(filters.history) else 0):
             if filters.clock[0] == filters.delays[0, h] + 1:  # the unknown first step arrives

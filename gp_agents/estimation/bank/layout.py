@@ -20,7 +20,7 @@ MISFIT = record_type("expected", "squares", "count")
 class Filters(Bundle):
     poles: Array
     steps: Array  # the rows of `responses` at each time since a unit step, for each pair
-    history: Array  # a ring of those rows: (samples, pairs, inputs, ROW)
+    history: Array  # a ring of those rows: (samples, pairs, inputs then disturbances, ROW)
     clock: Any  # the samples since the restart
     pair: Any
     delays: Any
@@ -32,6 +32,8 @@ class Filters(Bundle):
     ledgers: Array  # (outputs, rows, hypotheses)
     misfits: Records
     bump: Array  # the variance of the input's unknown step at the restart
+    coming: Array  # the measured disturbances, a row a sample from the present on
+    shared: Array  # their terms that all hypotheses share: now, and after each of those rows
     terms: Array  # this and the rest are working room
     crosses: Array  # the covariance of each state with the output
     spare: Array
@@ -50,9 +52,15 @@ def row_at(filters: Filters, ago: int) -> int:
 
 
 @inner
+def input_weights_end(filters: Filters) -> int:
+    """The place in a filter's state at which the disturbances' weights begin."""
+    return WEIGHTS + len(filters.delays) * TERMS
+
+
+@inner
 def squared_gain(filters: Filters, j: int, h: int) -> float:
     """Its expectation for output j under hypothesis h, summed over the inputs."""
     total = 0.0
-    for i in range(WEIGHTS + X, filters.means.shape[1], TERMS):
+    for i in range(WEIGHTS + X, input_weights_end(filters), TERMS):
         total += filters.means[j, i, h] * filters.means[j, i, h] + filters.covs[j, place(i, i), h]
     return total

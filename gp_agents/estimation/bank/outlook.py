@@ -12,6 +12,7 @@ import numpy as np
 from gp_agents.arrays import add_multiple, add_product, clear, copy, zeros
 from gp_agents.bundle import Bundle
 from gp_agents.estimation.bank import responses
+from gp_agents.estimation.bank.disturbances import terms_for
 from gp_agents.estimation.bank.layout import (
     LEVEL,
     LOAD,
@@ -20,10 +21,11 @@ from gp_agents.estimation.bank.layout import (
     RISE,
     WEIGHTS,
     Filters,
+    input_weights_end,
     place,
     row_at,
 )
-from gp_agents.estimation.bank.responses import CUBE, DX, SQUARE, TERMS, X
+from gp_agents.estimation.bank.responses import CUBE, DX, OWN_TERMS, SQUARE, TERMS, X
 from gp_envs.checks import Array
 from gp_envs.jit import in_place, inner
 from gp_envs.spec import LoopSpec
@@ -47,7 +49,8 @@ class Room(Bundle):
 
 def room_for(spec: LoopSpec, delay: int, starts: Any, times: Any, weights: Array) -> Room:
     """The times count from when the delay has passed."""
-    rows, states, count = 1 + len(starts) * spec.n_u, WEIGHTS + spec.n_u * TERMS, len(times)
+    rows, count = 1 + len(starts) * spec.n_u, len(times)
+    states = WEIGHTS + spec.n_u * TERMS + terms_for(spec.n_d)
     tracked = np.isin(range(spec.n_y), spec.tracked)
     run = np.zeros((times[-1] + 1, responses.ROW))
     moments = zeros((rows, states, count), (states, count), (rows, count), (spec.n_u, 2))
@@ -95,6 +98,28 @@ def _fill_factors(filters: Filters, room: Room, h: int, plan: Array) -> None:
 
 
 @inner
+def _fill_disturbances(filters: Filters, room: Room, h: int) -> None:
+    """Their factors under hypothesis h, which no move changes."""
+    p, delay, times, run = filters.pair[h], filters.delays[0, h], room.times, room.run
+    inputs, factors = len(filters.delays), room.factors[0][input_weights_end(filters) :]
+    w = 0
+    for i in range(inputs, filters.history.shape[2]):
+        before = filters.history[row_at(filters, 0), p, i]
+        for t in range(times[-1] + 1 - delay):
+            responses.respond(filters.poles[p], before, filters.coming[t, i - inputs], run[t])
+            before = run[t]
+        for term in OWN_TERMS:
+            for k in range(len(times)):
+                t = times[k] - delay
+                terms = run[t] if t >= 0 else filters.history[row_at(filters, -1 - t), p, i]
+                factors[w, k] = terms[term]
+            w += 1
+    for s in range(filters.shared.shape[1]):
+        for k in range(len(times)):
+            factors[w + s, k] = filters.shared[times[k] + 1, s]
+
+
+@inner
 def _add_moments(
     filters: Filters, room: Room, j: int, h: int, share: float, seconds: Array
 ) -> None:
@@ -105,7 +130,7 @@ def _add_moments(
         first, stop = _states_of(row, inputs, len(mean))
         for a in range(first, stop):
             add_multiple(share * mean[a], factors[row, a], room.firsts[row])
-        for b in range(WEIGHTS if row else 0, len(mean)):
+        for b in range(WEIGHTS if row else 0, input_weights_end(filters) if row else len(mean)):
             clear(image[b])
             for a in range(first, stop):
                 moment = share * (cov[place(a, b)] + mean[a] * mean[b])
@@ -146,6 +171,7 @@ def forecast(
             if reached >= picked + 1 and picked < PICKS:
                 picks = min(int(reached), PICKS) - picked
                 _fill_factors(filters, room, h, plan)
+                _fill_disturbances(filters, room, h)
                 _add_moments(filters, room, j, h, picks / PICKS, doubt)
                 noise += picks / PICKS * filters.ledgers[j, NOISE, h]
                 picked += picks

@@ -18,6 +18,7 @@ from gp_envs.jit import in_place, inner
 
 X, DX, DDX, DW, DDW, SQUARE, CUBE, W, D_SQUARE, D_CUBE = range(10)
 TERMS, ROW = CUBE + 1, D_CUBE + 1
+OWN_TERMS = X, DW  # those that are weighed for a measured disturbance
 
 
 @inner

@@ -51,7 +51,7 @@ class Commissioning(Storable):
         eager: Make the first few fits even if the bank predicts well.
 
     Attributes:
-        log: Rows [u[k-1], y[k]] in the spec's scale, with a row of NaN before each run.
+        log: Rows [u[k-1], d[k-1], y[k]] in the spec's scale, with a row of NaN before each run.
         running: Whether the loop still logs and fits by itself.
         awaited: Whether a fit is due, and has not come yet.
     """
@@ -72,7 +72,7 @@ class Commissioning(Storable):
         self.kernel, self.nominal = checked_choice(kernel), checked_nominal(nominal)
         self._lags = lags_of(spec)
         self.least_samples = least_samples(spec)
-        self._rows, self._fresh_rows = np.zeros((0, spec.n_u + spec.n_y)), list[Array]()
+        self._rows, self._fresh_rows = np.zeros((0, spec.n_u + spec.n_d + spec.n_y)), list[Array]()
         self._eager, self.running = eager, True
         self._explained = np.full(spec.n_y, _POOREST_SENSOR**2)  # a variance that needs no model
         if (noise := spec.scaled_noise_std) is not None:
@@ -83,8 +83,10 @@ class Commissioning(Storable):
     def check(self) -> None:
         """Refuse now what a fit would refuse in the running loop."""
         spec, lags = self._spec, Lags.checked(*self._lags)
-        whole("the number of regressors", lags.width(spec.n_y, spec.n_u), 1, MAX_REGRESSORS)
-        scaled_kernel(self.kernel, lags.of_channels(spec.y_scale, spec.u_scale), 1.0, 1.0)
+        whole(
+            "the number of regressors", lags.width(spec.n_y, spec.n_u + spec.n_d), 1, MAX_REGRESSORS
+        )
+        scaled_kernel(self.kernel, lags.of_channels(spec.y_scale, spec.input_scale), 1.0, 1.0)
 
     def prior(self) -> Model | None:
         """The model to use before there are any data, if the user knows one."""
@@ -99,7 +101,7 @@ class Commissioning(Storable):
         spec = self._spec
 
         def lag(y: Any, u: Any) -> Array:
-            level = scaled(np.ravel(y), spec.y_scale) + scaled(np.ravel(u), spec.u_scale).mean()
+            level = scaled(np.ravel(y), spec.y_scale) + scaled(np.ravel(u), spec.input_scale).mean()
             return unscaled(level / 2, spec.y_scale)
 
         return prior_model(spec, Lags(1, 0, spec.delay), DEFAULT_KERNEL, lag)

@@ -82,6 +82,7 @@ class ModelController(Controller):
     ) -> None:
         spec = spec_of(env)
         whole("the number of inputs", spec.n_u, 1, MAX_CHANNELS)
+        whole("the number of disturbances", spec.n_d, 0, MAX_CHANNELS - spec.n_u)
         whole("the number of outputs", spec.n_y, 1, MAX_CHANNELS)
         if not (model is None or isinstance(model, Model)):
             raise TypeError(f"model must come from identify, got {type(model).__name__}")
@@ -140,6 +141,8 @@ class ModelController(Controller):
     def _decide(self) -> Array:
         self._find_plant()
         contest = self.estimator
+        if self.spec.d_range:
+            contest.foresee(self.signals.disturbances)
         if self._model_has_loop:
             return self.law.decide(contest.filter, self.signals, self.actuator)
         assert contest.bank
@@ -168,7 +171,7 @@ class ModelController(Controller):
         commissioning = self._commissioning
         wanted = commissioning.running or commissioning.awaited
         if wanted and self._learning and self._phase is not Phase.TRAINING:
-            commissioning.record(self.signals.log_rows(), self.estimator)
+            commissioning.record(self.signals.log_rows(with_d=True), self.estimator)
             if commissioning.awaited:
                 self._refit()
         if self._model is None and self.estimator.has_lost:  # the blank one, which only costs time
@@ -298,7 +301,7 @@ class ModelController(Controller):
         try:
             for transition in self._transitions(env, steps, decide):
                 self.observe(*transition)
-                rows += self.signals.log_rows()
+                rows += self.signals.log_rows(with_d=True)
             self._commissioning.add(rows)
             if self._adopted(self._commissioning.fit(self.estimator), may_refuse=True):
                 self._rely_on_model()

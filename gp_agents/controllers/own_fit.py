@@ -15,7 +15,7 @@ from gp_agents.identification import methods
 from gp_agents.identification.arx import GivenLags
 from gp_agents.identification.dataset import MIN_ROWS, Dataset
 from gp_agents.identification.model import Model
-from gp_agents.identification.rows import columns_of, rows_with_history
+from gp_agents.identification.rows import apart, columns_of, rows_with_history
 from gp_agents.scale import unscaled
 from gp_envs.checks import Array
 from gp_envs.spec import LoopSpec
@@ -38,7 +38,9 @@ def lags_of(spec: LoopSpec) -> Lags:
 
 def in_parts(kernel: KernelChoice, spec: LoopSpec, lags: Lags) -> KernelChoice:
     """With a term for the outputs alone, and one for the inputs alone."""
-    return with_parts(kernel, lags.of_channels(np.ones(spec.n_y), np.zeros(spec.n_u)) > 0)
+    return with_parts(
+        kernel, lags.of_channels(np.ones(spec.n_y), np.zeros(spec.n_u + spec.n_d)) > 0
+    )
 
 
 def _without_frozen_runs(y: Array, rows: int) -> Array:
@@ -98,13 +100,14 @@ class OwnFit:
 
     def __call__(self) -> Fitted | None:
         spec = self.use.spec
-        u, y = columns_of(self.log, spec.n_u)
+        u, y = columns_of(self.log, spec.n_u + spec.n_d)
         y = _without_frozen_runs(y, _FROZEN_ROWS + spec.delay)
-        u, y = unscaled(u, spec.u_scale), unscaled(y, spec.y_scale)
+        u, y = unscaled(u, spec.input_scale), unscaled(y, spec.y_scale)
         if len(rows_with_history(u, y, lags_of(spec).history)) < least_samples(spec):
             return None
-        names = {"u_names": spec.u_names, "y_names": spec.y_names}
-        data = Dataset(u, y, dt=spec.dt, nominal=self.nominal, trusted=True, **names)
+        names = {"u_names": spec.u_names, "y_names": spec.y_names, "d_names": spec.d_names}
+        planned, d = apart(u, spec.n_d)
+        data = Dataset(planned, y, d=d, dt=spec.dt, nominal=self.nominal, trusted=True, **names)
         return self.use.of(self._model(data))
 
     def _model(self, data: Dataset) -> Model:

@@ -12,6 +12,7 @@ from gp_agents.estimation.bank.judging import LEAST_NOISE
 from gp_agents.estimation.estimator import Estimator
 from gp_agents.estimation.mixture import GREATEST_LEAD, FittedBelief, evidence
 from gp_agents.estimation.signals import Signals
+from gp_agents.estimation.steadying import Steadied
 from gp_envs.checks import Array
 
 _DECISIVE = 10.0  # the lead that it takes to win the loop from the other
@@ -34,13 +35,14 @@ class Contest(Estimator):
         lead: The model's over the bank, in nats.
     """
 
-    saved_state = ("bank", "filter", "model_leads", "lead", "watch", "count", "before")
+    saved_state = ("bank", "filter", "model_leads", "lead", "watch", "count", "before", "steadied")
 
     def __init__(self, bank: ResponseBank, favour: float) -> None:
         self.bank: ResponseBank | None = bank
         self.filter: FittedBelief | None = None
         self._favour, self.model_leads, self.lead, self._watch = favour, False, 0.0, 0
         self._count, self._before = 0, np.zeros(len(bank.expected))
+        self._steadied, self._measures = Steadied(bank.n_d), bank.n_d > 0
 
     @property
     def has_lost(self) -> bool:
@@ -77,6 +79,7 @@ class Contest(Estimator):
         self.lead = record
 
     def restart(self, signals: Signals) -> None:
+        self._steadied.restart(signals.disturbances[0])
         if self.filter:
             self.filter.restart(signals)
         if self.bank and self._awake:
@@ -90,6 +93,8 @@ class Contest(Estimator):
         return self._watch > 0 or not self.model_leads
 
     def foresee(self, disturbances: Array) -> None:
+        if len(disturbances) == 1:
+            disturbances = self._steadied.level_at(disturbances[0])[None]
         if self.filter:
             self.filter.foresee(disturbances)
         if self.bank and self._awake:
@@ -98,6 +103,8 @@ class Contest(Estimator):
     def predict(self, signals: Signals) -> None:
         """The leader goes last, so that `signals.expected` is left with its prediction."""
         bank, model = self.bank, self.filter
+        if self._measures:
+            self._steadied.follow(signals.disturbances[0])
         if bank and not self._awake:
             bank.follow(signals.inputs)
             bank = None

@@ -21,18 +21,16 @@ from gp_agents.estimation.bank.grid import Grid, grid_for
 from gp_agents.estimation.bank.responses import OWN_TERMS, X
 from gp_agents.storage import Storable
 from gp_envs.checks import Array
-import os
 
 _SETTLED = 256  # samples, after which a shape stays where it is: three of the longest lags
 _EARLY = float(
     os.environ.get("EARLY", 8)
 )  # a shape's error counts by 1 / (samples + this), as feedback mends the late ones
 # Shapes for one disturbance, and for all together: a step's time grows with the square of those.
-_MOST_SHAPES, _ALL_SHAPES, _LEAST_SHAPES = int(os.environ.get("SHAPES", 7)), 12, 2
+_MOST_SHAPES, _ALL_SHAPES, _LEAST_SHAPES = 7, 12, 2
 _GAIN = float(
     os.environ.get("DG", 0.4)
 )  # its deviation, in half-ranges: an input must be able to outweigh a disturbance
-_OG = float(os.environ.get("OG", 0.4))
 
 
 def _shapes_each(n_d: int) -> int:
@@ -72,7 +70,7 @@ class SharedTerms(Storable):
     def prior(self, grid: Grid) -> Array:
         """The variances of all the disturbances' weights: of the own terms, then of these."""
         own = np.tile(grid.prior[list(OWN_TERMS)], (len(self._past), 1))
-        return np.vstack([_OG**2 * own, _GAIN**2 * np.ones((self.count, len(grid.pair)))])
+        return _GAIN**2 * np.vstack([own, np.ones((self.count, len(grid.pair)))])
 
     def rest_under(self, d: Array) -> None:
         self._past[:] = d[:, None]

@@ -49,7 +49,7 @@ class ResponseBank(Estimator):
     )
 
     def __init__(self, spec: LoopSpec, *, from_zero: bool = False) -> None:
-        self._spec, self._from_zero = spec, from_zero
+        self._spec, self._from_zero, self.n_d = spec, from_zero, spec.n_d
         self._grid = grid = grid_for(spec.n_u)
         self._shared = SharedTerms(spec.n_d)
         self._prior = np.vstack([grid.prior, self._shared.prior(grid)])

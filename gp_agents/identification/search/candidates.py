@@ -40,6 +40,13 @@ def likeliest_fit(linear: Fit, rows: Rows, kernel: KernelChoice) -> Fit:
     return lagged_models.fit_one_step(model, rows, rows.all, noise)
 
 
+def best_guess(kind: type[FreeRun], plain: FreeRun, pole: float) -> FreeRun:
+    """A run to descend from: of plain least squares, or of those smoothed with this pole."""
+    smoothed = arx.smoothed_weights(plain.rows, plain.used, pole)
+    guesses = plain.fit, plain.fit._replace(weights=smoothed)
+    return min((kind(fit, plain.data, plain.rows, plain.used) for fit in guesses), key=kind.misfit)
+
+
 class LaggedSearch:
     """It adds its trials to `selection`.
 
@@ -75,19 +82,12 @@ class LaggedSearch:
         corrected = isinstance(solved[0], CorrectedRun)
         return self._selection.add(Trial(solved, "prediction" if corrected else "free-run"))
 
-    def _from_best_guess(self, kind: type[FreeRun], plain: FreeRun) -> FreeRun:
-        smoothed = arx.smoothed_weights(plain.rows, plain.used, self._pole)
-        guesses = plain.fit, plain.fit._replace(weights=smoothed)
-        return min(
-            (kind(fit, self._data, plain.rows, plain.used) for fit in guesses), key=kind.misfit
-        )
-
     def try_linear(self, rows: Rows) -> None:
         self._plain[rows.lags] = linear_fit(self._data, rows), rows
         plain = self._by_one_step(*self._plain[rows.lags]).runs
-        self.free[rows.lags] = self._solved(self._from_best_guess(FreeRun, run) for run in plain)
+        self.free[rows.lags] = self._solved(best_guess(FreeRun, run, self._pole) for run in plain)
         if self._observers:
-            runs = (self._from_best_guess(CorrectedRun, run) for run in plain)
+            runs = (best_guess(CorrectedRun, run, self._pole) for run in plain)
             self.corrected[rows.lags] = self._solved(runs)
 
     def _leading_lags(self) -> list[Lags]:

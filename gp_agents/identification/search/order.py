@@ -13,6 +13,7 @@ from gp_agents.identification.fitting import LONGEST_RUN
 from gp_agents.identification.rows import spread_out
 from gp_agents.identification.search.candidates import LaggedSearch
 from gp_agents.identification.search.growth import Growth
+from gp_agents.identification.search.retiming import retimed
 from gp_agents.identification.search.selection import Selection
 from gp_envs.checks import Array
 
@@ -42,6 +43,7 @@ def searched(
     given.least(data)
     scan = delays.scan(data, given.delay)
     choices = arx.lags_to_try(data, scan, given)
+    choices = [lags for lags in retimed(data, scan, given) if lags not in choices] + choices
     # A step test tries no kernel, but a wrong one is refused all the same.
     scaled_kernel(kernel, choices[0].of_channels(data.y_scale, data.u_scale), 1.0, 1.0)
     read_lags = choices[-1]._replace(y_lags=_READ_LAGS, u_lags=_READ_LAGS - 1)

@@ -31,7 +31,7 @@ FREQUENCIES = np.geomspace(1e-3, np.pi, 400)
 
 
 def variant(u_path: Transfer, *d_paths: Transfer) -> Plant:
-    """The heater's task on other dynamics. A second disturbance steps 25 samples after the first."""
+    """The heater's task on other dynamics. A second disturbance steps 25 samples later."""
     own = heater()
     signals = {"feed": own.parameters["feed"], "air": Steps([20, 24, 17, 22], [100, 150, 150, 150])}
     return transfer_plant(
@@ -190,7 +190,7 @@ def compare(plant: Plant, seeds: range) -> pd.DataFrame:
             "GP-MPC, log, forecast": (ahead, GPMPC(ahead, model=model, seed=seed)),
             "GP-IMC, log": (env, GPIMC(env, model=model, seed=seed)),
         }
-        rows += [{"agent": name, **scores(*run, seed)} for name, run in runs.items()]
+        rows += [{"agent": name, **scores(on, agent, seed)} for name, (on, agent) in runs.items()]
     groups = pd.DataFrame(rows).groupby("agent", sort=False)
     return groups.median().assign(worst=groups.IAE.max(), failed=groups.failed.sum())
 

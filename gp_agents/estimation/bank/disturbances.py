@@ -23,14 +23,13 @@ from gp_agents.storage import Storable
 from gp_envs.checks import Array
 
 _SETTLED = 256  # samples, after which a shape stays where it is: three of the longest lags
-_EARLY = float(
-    os.environ.get("EARLY", 8)
-)  # a shape's error counts by 1 / (samples + this), as feedback mends the late ones
+_EARLY = 8.0  # a shape's error counts by 1 / (samples + this), as feedback mends the late ones
 # Shapes for one disturbance, and for all together: a step's time grows with the square of those.
 _MOST_SHAPES, _ALL_SHAPES, _LEAST_SHAPES = 7, 12, 2
-_GAIN = float(
-    os.environ.get("DG", 0.4)
-)  # its deviation, in half-ranges: an input must be able to outweigh a disturbance
+# Its deviation, in half-ranges. An input must be able to outweigh a disturbance, and with a wider
+# prior an irrelevant one moves the input for longer.
+_GAIN = 0.2
+_FINEST, _LEFTOVER = 32, 1.0
 
 
 def _shapes_each(n_d: int) -> int:
@@ -65,6 +64,7 @@ class SharedTerms(Storable):
     def __init__(self, n_d: int) -> None:
         each = _shapes_each(n_d)
         self._impulses = _shapes(each) if n_d else np.zeros((_SETTLED, 0))
+        self._dropped = _shapes(_FINEST)[:, each:].copy() if n_d else self._impulses
         self._past, self.count = np.zeros((n_d, _SETTLED)), n_d * each
 
     def prior(self, grid: Grid) -> Array:
@@ -80,6 +80,10 @@ class SharedTerms(Storable):
 
     def now(self) -> Array:
         return (self._past @ self._impulses).ravel()
+
+    def leftover(self) -> float:
+        """The variance that the shapes which were dropped would add to an output."""
+        return _LEFTOVER * float(np.sum(((self._past - self._past[:, -1:]) @ self._dropped) ** 2))
 
     def at_rest(self, d: Array) -> Array:
         return np.outer(d, self._impulses.sum(axis=0)).ravel()

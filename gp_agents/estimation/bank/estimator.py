@@ -32,7 +32,7 @@ _NOWHERE = np.zeros(0, EXPECTATION)
 
 
 class ResponseBank(Estimator):
-    """All is in the spec's scale. `inputs` are those that are planned, then the measured disturbances.
+    """All is in the spec's scale. `inputs` are the planned ones, then the measured disturbances.
 
     Args:
         from_zero: Take an unknown plant to be under the input nearest to a physical zero.
@@ -118,6 +118,7 @@ class ResponseBank(Estimator):
             bump=self._bump,
             coming=np.zeros((steps.shape[1] - 1, self._spec.n_d)),
             shared=np.tile(self._shared.now(), (steps.shape[1], 1)),
+            leftover=np.zeros(1),
             terms=np.zeros_like(self._prior),
             crosses=np.zeros_like(self._means),
             spare=np.zeros_like(grid.odds),
@@ -181,6 +182,7 @@ class ResponseBank(Estimator):
             self.last_input, d = inputs[: self._spec.n_u], inputs[self._spec.n_u :]
             self._shared.follow(d)
             self._filters.shared[0] = self._shared.now()
+            self._filters.leftover[0] = self._shared.leftover()
         filters.predict(self._filters, inputs, expected)
 
     def take_up(self, y: Array) -> None:

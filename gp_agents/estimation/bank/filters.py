@@ -81,7 +81,7 @@ def _expect(filters: Filters, j: int, mixture: Records) -> None:
         add_product(cross[WEIGHTS + w], terms[w], variance)
     centre = dot(ledger[ODDS], expected)
     for h in range(len(variance)):
-        variance[h] = max(variance[h], 0.0) + ledger[NOISE, h]
+        variance[h] = max(variance[h], 0.0) + ledger[NOISE, h] + filters.leftover[0]
         spread[h] = variance[h] + (expected[h] - centre) * (expected[h] - centre)
     mixture.mean, mixture.variance = centre, dot(ledger[ODDS], spread)
     filters.misfits[j].expected = centre

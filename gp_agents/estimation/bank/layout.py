@@ -34,6 +34,7 @@ class Filters(Bundle):
     bump: Array  # the variance of the input's unknown step at the restart
     coming: Array  # the measured disturbances, a row a sample from the present on
     shared: Array  # their terms that all hypotheses share: now, and after each of those rows
+    leftover: Array  # the variance of the part of their effect that no weights could follow
     terms: Array  # this and the rest are working room
     crosses: Array  # the covariance of each state with the output
     spare: Array

@@ -28,8 +28,12 @@ class Steadied(Storable):
 
     def level_at(self, d: Array) -> Array:
         """If d is the next reading."""
+        return np.where(self.jump_to(d), d, self._level + _PACE * (d - self._level))
+
+    def jump_to(self, d: Array) -> Array:
+        """How far it is from the level, or zero if that may be noise."""
         gap = d - self._level
-        return np.where(np.abs(gap) > _REAL * self._reversal, d, self._level + _PACE * gap)
+        return gap * (np.abs(gap) > _REAL * self._reversal)
 
     def follow(self, d: Array) -> None:
         change, self._count = d - self._last, min(max(self._count, 0) + 1, _MEMORY)

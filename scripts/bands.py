@@ -8,6 +8,7 @@ from some 3,000, as the one with the least travel that held the band on that ver
 from timing import heading, row  # isort: skip
 
 import sys
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,10 @@ TANKS = {
     "Quick, random steps": Tank(0.05, 1, 0, (20, 80), RandomSteps(-8, 8, STEPS, hold=(30, 120))),
     "Slow wave": Tank(-0.02, 4, 2, (30, 70), Sine(period=500, steps=STEPS, amplitude=15)),
     "Quicker wave": Tank(0.025, 3, 1, (30, 70), Sine(period=220, steps=STEPS, amplitude=15)),
+    # No default was tuned on these.
+    "Long lag, steps": Tank(0.012, 12, 4, (20, 60), _steps(-9, 4, 13, -3, hold=180)),
+    "Lopsided, random steps": Tank(-0.03, 2, 1, (35, 85), RandomSteps(-10, 10, STEPS, (90, 220))),
+    "Very slow wave": Tank(0.01, 5, 3, (25, 75), Sine(period=900, steps=STEPS, amplitude=20)),
 }
 
 
@@ -142,30 +147,34 @@ PLANTS = {
     "Long dead time": lags(0.9, 5, delay=15),
     "Integrator": lags(0.05, 2, delay=1, poles=INTEGRATOR),
 }
-RESPONSE_TIMES, STEP, SETTLED = (3, 6, 12, 30, 80, 250), 5.0, 150
+RESPONSE_TIMES, STEP, SETTLED = (3, 6, 12, 30, 80, 250), 5.0, 40
 
 
-def step_response(path: Transfer, time: int, seed: int, **options: Any) -> tuple[float, float]:
-    """The time to 63% of a step after the dead time, and the input's mean move before the step."""
-    env = loop(path, [0], reference=Steps([REST, REST + STEP], [SETTLED, 2 * time + 60]))
-    run = rollout(env, GPMPC(env, response_time=time, seed=seed, **options), seed)
-    y = run.true_y[SETTLED - 1 :, 0]
+def step_response(path: Transfer, agent: GPMPC, time: int, seed: int) -> float:
+    """The time to 63% of a step after the dead time, over the time asked for."""
+    env = loop(path, [0], reference=Steps([REST, REST + STEP], [SETTLED, 2 * time + 40]))
+    agent.response_time = time
+    y = rollout(env, agent, seed).true_y[SETTLED - 1 :, 0]
     risen = np.maximum.accumulate((y - y[0]) / (REST + STEP - y[0]))
     reached = np.interp(1 - 1 / np.e, risen, np.arange(len(y)), right=np.inf)
-    return reached - path.delay, np.abs(np.diff(run.u[SETTLED // 2 : SETTLED, 0])).mean()
+    return float(reached - path.delay) / time
 
 
 def response_times(seed: int) -> None:
-    print("\nThe measured response time over the one asked for (the mean move at rest, in %).\n")
-    heading("Plant", "Belief", *map(str, RESPONSE_TIMES))
+    print("\nThe measured response time over the one asked for, which is in samples.\n")
+    heading("Plant", "Controller", *map(str, RESPONSE_TIMES))
     for name, path in PLANTS.items():
         model = from_a_log(path, seed)
-        for belief, adapt in ("simple models", True), ("fitted model", False):
-            found = [step_response(path, t, seed, model=model, adapt=adapt) for t in RESPONSE_TIMES]
-            cells = zip(found, RESPONSE_TIMES, strict=True)
-            row(
-                name, belief, *(f"{time / asked:.2f} ({move:.2g})" for (time, move), asked in cells)
-            )
+        env = loop(path, [0], reference=Steps([REST + 2 * STEP, REST], 80))
+        agents = {
+            "from cold, third step": GPMPC(env),
+            "given a model, first step": GPMPC(env, model=model),
+            "the same with `adapt=False`": GPMPC(env, model=model, adapt=False),
+        }
+        rollout(env, agents["from cold, third step"], seed)
+        for label, agent in agents.items():
+            found = [step_response(path, deepcopy(agent), time, seed) for time in RESPONSE_TIMES]
+            row(name, label, *(f"{ratio:.2f}" for ratio in found))
 
 
 if __name__ == "__main__":

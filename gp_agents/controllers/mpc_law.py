@@ -66,7 +66,7 @@ class MPCLaw(Law):
 
     weighs_rivals = True
     saved_state = (
-        *("warm", "age", "end", "last_end", "owed", "still_owed"),
+        *("warm", "age", "wanted", "last_wanted", "owed", "still_owed"),
         *("planned", "inputs", "prediction", "feasible", "limited"),
     )
 
@@ -79,7 +79,7 @@ class MPCLaw(Law):
         self._prediction = np.zeros((horizon, self._spec.n_y))
         self._variance: Array | None = None
         self._planned = self._feasible = self.limited = self._owed = self._still_owed = False
-        self._age, self._end, self._last_end = 0, 0.0, 0.0
+        self._age, self._wanted, self._last_wanted = 0, 0.0, 0.0
 
     def prepare(self, estimator: FittedBelief, may_refuse: bool) -> None:
         # Taken once, so that a new goal is met alike whether or not the weights have moved since.
@@ -113,28 +113,24 @@ class MPCLaw(Law):
         self._rows = self._timing.rows_at(np.arange(horizon))
         self._checked = thinned(horizon + stagger)[1:] - 1
         self._planners: dict[int, tuple[Planner, Response | None]] = {}
-        self._planner_for(len(members))
+        self._add_planner(len(members))
         return horizon
 
-    def _planner_for(self, models: int) -> tuple[Planner, Response | None]:
+    def _add_planner(self, models: int) -> tuple[Planner, Response | None]:
         """There is one for each number of members in play."""
-        if models not in self._planners:
-            goal, timing, first = self._goal, self._timing, self._estimator.members[0]
-            squares = self._responses[: len(self._rows)] ** 2
-            gain = min(goal.watched @ squares.mean(axis=(0, 2)), 1.0)
-            accuracy = _ACCURACY * self._noise[goal.watched > 0].min() ** 0.5
-            prices = _PRICES if goal.steered else MILD_PRICES
-            planner = goal.planner(timing, self._checked, prices, accuracy, models, first.delay)
-            # As in the bank's law, moves cost more with the square of the time that an input waits.
-            calm = 1 + (np.array(first.delays) - min(first.delays)) ** 2
-            planner.weigh_moves((calm if goal.steered else band.CALM) * goal.move_weight * gain)
-            planner.lay_out()
-            timed = goal.response_times.any()
-            self._planners[models] = (
-                planner,
-                Response(goal, timing, planner, models) if timed else None,
-            )
-        return self._planners[models]
+        goal, timing, first = self._goal, self._timing, self._estimator.members[0]
+        squares = self._responses[: len(self._rows)] ** 2
+        gain = min(goal.watched @ squares.mean(axis=(0, 2)), 1.0)
+        accuracy = _ACCURACY * float(self._noise[goal.watched > 0].min()) ** 0.5
+        prices = _PRICES if goal.steered else MILD_PRICES
+        planner = goal.planner(timing, self._checked, prices, accuracy, models, first.delay)
+        # As in the bank's law, moves cost more with the square of the time that an input waits.
+        calm = 1 + (np.array(first.delays) - min(first.delays)) ** 2
+        planner.weigh_moves((calm if goal.steered else band.CALM) * goal.move_weight * gain)
+        planner.lay_out()
+        response = Response(goal, timing, planner, models) if goal.response_times.any() else None
+        self._planners[models] = planner, response
+        return planner, response
 
     def restart(self, estimator: FittedBelief) -> None:
         self._warm = np.tile(estimator.last_input, (len(self._warm), 1))
@@ -146,7 +142,7 @@ class MPCLaw(Law):
         reference = goal.references(signals.references(estimator.delay))
         several = estimator.in_play if isinstance(estimator, Mixture) else None
         members = several.members if several else estimator.members
-        planner, response = self._planner_for(len(members))
+        planner, response = self._planners.get(len(members)) or self._add_planner(len(members))
         forecast: Forecast = (several or members[0]).forecast
         start = self._warm
         if planner.horizon < horizon:
@@ -177,7 +173,8 @@ class MPCLaw(Law):
         self._prediction, self._variance = plan.outputs[:horizon], None
         if several:
             self._prediction = several.mean(self._prediction)
-        self._planned, self._feasible, self.limited = True, plan.feasible, planner.is_limited(plan)
+        self._planned, self._feasible = True, plan.feasible
+        self.limited = bool(margins) and planner.is_limited(plan)
         return plan.inputs[0]
 
     def _reconsidered(
@@ -188,8 +185,8 @@ class MPCLaw(Law):
         So the best constant plan is then improved too, now and then and when the goal moves. If
         the allowance runs out first, that is owed to the next sample, which tries other levels.
         """
-        self._end = reference.item(-1) if reference.size else 0.0
-        is_due = self._age % _SECOND_OPINION == 0 or abs(self._end - self._last_end) > _ARRIVED
+        self._wanted = reference.item(0, -1) if reference.size else 0.0
+        is_due = self._age % _SECOND_OPINION == 0 or abs(self._wanted - self._last_wanted) > _ARRIVED
         self._still_owed = (is_due or self._owed) and planner.final_miss(plan) >= _ARRIVED
         if not self._still_owed:
             return plan
@@ -205,7 +202,7 @@ class MPCLaw(Law):
 
     def follow(self, estimator: FittedBelief, signals: Signals) -> None:
         self._warm = shifted(self._inputs) if self._planned else self._warm
-        self._age, self._last_end, self._owed = self._age + 1, self._end, self._still_owed
+        self._age, self._last_wanted, self._owed = self._age + 1, self._wanted, self._still_owed
 
     @property
     def decision(self) -> MPCDecision | None:

@@ -172,8 +172,8 @@ class Planner(Derives):
             size = cost.foresee(plan.inputs, plan.outputs, slopes, step, inputs, foreseen)
             # A linearisation's error is of second order in the step, so a small one needs no check.
             if size**2 < self._accuracy:
-                verdict = cost.assess(problem, inputs, foreseen, plan.doubt)
-                return Plan(inputs, foreseen, slopes, plan.doubt, *verdict)
+                total, violation = cost.assess(problem, inputs, foreseen, plan.doubt)
+                return Plan(inputs, foreseen, slopes, plan.doubt, total, violation)
             before, plan = plan, self._line_search(forecast, plan, inputs)
             if before.cost - plan.cost < _LEAST_SAVING * plan.cost + _NO_COST:
                 break
@@ -187,8 +187,8 @@ class Planner(Derives):
         cost.make_reachable(self._problem, wanted, inputs)
         outputs, slopes, doubt = forecast(inputs, self.steps, derivatives)
         self.allowance -= (1 + derivatives) * self._forecast_work
-        verdict = cost.assess(self._problem, inputs, outputs, doubt)
-        return Plan(inputs, outputs, slopes, doubt, *verdict)
+        total, violation = cost.assess(self._problem, inputs, outputs, doubt)
+        return Plan(inputs, outputs, slopes, doubt, total, violation)
 
     def final_miss(self, plan: Plan) -> float:
         """How far from their reference the tracked outputs end."""
@@ -210,12 +210,12 @@ class Planner(Derives):
 
     def _step(self, plan: Plan, slopes: Array) -> Array | None:
         """The Gauss-Newton step of the flat plan, or None if there is none to be had."""
-        problem, outlook = self._problem, (plan.outputs, slopes, plan.doubt)
-        if not cost.expand(problem, plan.inputs, *outlook):
+        problem = self._problem
+        if not cost.expand(problem, plan.inputs, plan.outputs, slopes, plan.doubt):
             return None
         rows, upper, lower = problem.rows, problem.upper, problem.lower
         if len(problem.checked):
-            rows = rows[: cost.add_limits(problem, *outlook)]
+            rows = rows[: cost.add_limits(problem, plan.outputs, slopes, plan.doubt)]
             upper, lower = (ends[: sum(rows.shape)] for ends in (upper, lower))
         solution, _, flag, info = daqp.solve(problem.hessian, problem.gradient, rows, upper, lower)
         width = len(solution)

@@ -243,10 +243,7 @@ class ModelController(Controller):
         assert contest.filter
         if not (self._has_goal and self._adapt):
             contest.bank = None
-        contest.rely_on(contest.filter)
-        if contest.bank and not self._goal.steered:
-            # Under an input that seldom moves, a filter would learn each load into its weights.
-            contest.enter(contest.filter, leads=False, proven=True)
+        contest.rely_on(contest.filter, still=not self._goal.steered)
         self._model_has_loop = contest.model_leads
         self._trust_model()
         self._lose_track()

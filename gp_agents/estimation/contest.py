@@ -55,12 +55,15 @@ class Contest(Estimator):
         self.lead = GREATEST_LEAD if leads and proven else 0.0
         self._watch = 0 if leads and proven else _PROBATION
 
-    def rely_on(self, model: FittedBelief) -> None:
+    def rely_on(self, model: FittedBelief, still: bool = False) -> None:
         """A model that will not be refitted leads, unless the bank can do all that it does.
 
         The bank then does better, since it doubts gain and delay. If it has seen nothing of the
         plant, it learns from the model. One that cannot span the model's dead times must go, since
         at rest it would predict well enough to win the loop.
+
+        Under an input that is mostly `still`, a filter would learn each load into its weights. So
+        the bank then stands in for a nonlinear model too.
         """
         bank = self.bank = self.bank and self.bank.spanning(model.delays)
         stands_in = False
@@ -69,7 +72,7 @@ class Contest(Estimator):
         elif bank:
             u, y = model.example_run()
             stands_in = bool(np.abs(y).max() < _BLOWN_UP) and bank.imitate(u, y)
-        self.enter(model, leads=not (stands_in and model.is_linear), proven=True)
+        self.enter(model, leads=not (stands_in and (still or model.is_linear)), proven=True)
 
     def challenge(self, model: FittedBelief) -> None:
         """A fit to the running loop inherits the last one's lead, or leads if it is much better."""

@@ -178,6 +178,6 @@ def response_times(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    chosen_seed = int(sys.argv[1]) if sys.argv[1:] else 5000
+    chosen_seed = int(sys.argv[1]) if sys.argv[1:] else 6000
     bands(chosen_seed)
     response_times(chosen_seed)

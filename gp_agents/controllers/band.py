@@ -16,9 +16,18 @@ _BUFFER = 0.02  # of a band's width: what a new load takes up before it is notic
 # A load's first estimates overshoot. Moves cost this many times more than with a set-point, which
 # spreads each over enough samples for the estimate to settle.
 CALM = 2e5
+# Outside a band, that falls with the square of the distance in these half-ranges. Sharp moves then
+# bring the output back, or show that the belief has the input's sign wrong.
+_URGENT = 0.02
 # Finding out how the input acts takes time. So a probe begins when an output would leave its band
-# within this many horizons, and it is no larger than it must be, in half-ranges, to show by then.
-FORESIGHT, PROBE = 3.0, 0.06
+# within this many horizons, and is this large, in half-ranges: a smaller one is lost in the load.
+FORESIGHT, PROBE = 3.0, 0.1
+
+
+def calm(limits: Array, y: Array) -> float:
+    """The factor on the price of moves."""
+    outside = np.abs(y - np.clip(y, *limits)).max()
+    return 1 + CALM / (1 + float(outside / _URGENT) ** 2)
 
 
 def short_of(limits: Array, y: Array) -> Array:

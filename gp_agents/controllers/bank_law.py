@@ -111,7 +111,9 @@ class BankLaw(Law):
         effects = self._room.effects.tolist()
         gain = sum(known + doubted for known, doubted in effects) / len(effects)
         calm = 1 + max(estimator.dead_time - _SHORT_DELAY, 0.0) ** 2
-        planner.weigh_moves((calm if goal.steered else band.CALM) * goal.move_weight * gain)
+        if goal.limits is not None and not goal.steered:
+            calm = band.calm(goal.limits, y)
+        planner.weigh_moves(calm * goal.move_weight * gain)
         if self._response:
             before = estimator.forecast(self._room_before, last[None], 2, False)[0][0]
             self._response.impose(plan, before, last, reference)
@@ -126,7 +128,8 @@ class BankLaw(Law):
         elif not self.probing:
             self._begin_probe(y, ahead, estimator.noise, wanted[-1], last)
         if self.probing:
-            plan = planner.attempt(forecast, np.where(blind, self._probe.level(), plan.inputs))
+            level = self._probe.level(swings=not goal.steered)
+            plan = planner.attempt(forecast, np.where(blind, level, plan.inputs))
 
         self._inputs, self._prediction = plan.inputs, plan.outputs
         self._variance, self._planned = plan.doubt[:, 0, 0].T, True

@@ -186,7 +186,9 @@ class MPCLaw(Law):
         the allowance runs out first, that is owed to the next sample, which tries other levels.
         """
         self._wanted = reference.item(0, -1) if reference.size else 0.0
-        is_due = self._age % _SECOND_OPINION == 0 or abs(self._wanted - self._last_wanted) > _ARRIVED
+        is_due = (
+            self._age % _SECOND_OPINION == 0 or abs(self._wanted - self._last_wanted) > _ARRIVED
+        )
         self._still_owed = (is_due or self._owed) and planner.final_miss(plan) >= _ARRIVED
         if not self._still_owed:
             return plan

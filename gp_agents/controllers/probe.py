@@ -11,6 +11,9 @@ _SAFE_GAIN = 5.0  # near an output limit, it would not reach the limit under thi
 _FINEST = 0.005  # even at a limit, it must start somewhere
 _DOUBLING = 40.0  # samples: longer than most dead times
 _TURN = 160  # samples, after which it tries the other way
+# A drifting load looks like the answer to a step that grows smoothly. So a probe may instead turn
+# sharply after this many samples, and grow by its first size each time.
+_SWING = 30
 _STAGGER = 8  # samples between the steps of several inputs, which tells their effects apart
 
 
@@ -36,7 +39,9 @@ class Probe(Storable):
         self.age, self._base = 0, last.copy()
         self._step = np.where(np.abs(last + step) > 1, -step, step)
 
-    def level(self) -> Array:
+    def level(self, swings: bool) -> Array:
         ages = self.age - _STAGGER * np.arange(len(self._base))
-        growth = np.where(ages < 0, 0.0, 1 + (ages / _DOUBLING) ** 2) * (-1.0) ** (ages // _TURN)
+        turns = ages // (_SWING if swings else _TURN)
+        sizes = 1 + (turns if swings else (ages / _DOUBLING) ** 2)
+        growth = np.where(ages < 0, 0.0, sizes) * (-1.0) ** turns
         return np.clip(self._base + growth * self._step, -1.0, 1.0)

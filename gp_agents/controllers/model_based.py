@@ -311,7 +311,9 @@ class ModelController(Controller):
         if self._commissioning.running and background.is_here.get():
             toy_model()
         if bank := self.estimator.bank:
-            self._doubt.of(bank, self._goal.watched)  # lays it out, which the first step has no time for
+            self._doubt.of(
+                bank, self._goal.watched
+            )  # lays it out, which the first step has no time for
         members = self.model.members if self.model else ()
         kinds = tuple((type(member.dynamics), len(member.weights)) for member in members)
         self._compile((type(self.law), kinds, self._adapt, bool(self.estimator.bank)))

@@ -18,11 +18,11 @@ from gp_agents.controllers.loop import Law
 from gp_agents.controllers.margins import Margins
 from gp_agents.controllers.planner import Forecast, Plan, Planner, shifted
 from gp_agents.controllers.response import Response
-from gp_agents.controllers.timing import MAX_MOVES, Timing, resized, thinned
+from gp_agents.controllers.timing import MAX_MOVES, Timing, thinned
 from gp_agents.dynamics.analysis import time_constant
 from gp_agents.estimation.mixture import FittedBelief, Mixture
 from gp_agents.estimation.signals import Signals
-from gp_envs.checks import Array
+from gp_envs.checks import Array, held
 
 _ITERATIONS = 15  # at most; with a warm start and a steady reference, one is enough
 _ACCURACY = 0.1  # of the noise's deviation: a closer search would not show in the error
@@ -92,7 +92,7 @@ class MPCLaw(Law):
         self._goal = goal
         if len(self._warm):  # or else there is no model yet
             horizon, kept = self._arrange(), (self._warm, self._inputs, self._prediction)
-            self._warm, self._inputs, self._prediction = (resized(x, horizon) for x in kept)
+            self._warm, self._inputs, self._prediction = (held(x, horizon) for x in kept)
             self._variance = None
 
     def _arrange(self) -> int:
@@ -101,6 +101,7 @@ class MPCLaw(Law):
         settling = _settling([member.slowest_pole for member in members])
         wanted = max(settling, spec.preview, _SHORTEST_DEFAULT)
         if goal.response_times.any() or not goal.steered:
+            # Both need a long view, unless an unstable model would run away in it.
             escapes = [time_constant(m.slowest_pole) for m in members if m.slowest_pole >= 1]
             wanted = max(wanted, int(min([_LONGEST_DEFAULT, *escapes])))
         horizon = goal.horizon or min(wanted, _LONGEST_DEFAULT, MAX_MOVES // spec.n_u)

@@ -61,8 +61,3 @@ class Timing(NamedTuple):
     def rows_at(self, times: Any) -> Any:
         """The row of a plan that holds at each of these samples."""
         return np.searchsorted(self.starts, times, side="right") - 1
-
-
-def resized(values: Array, rows: int) -> Array:
-    """Cut short, or with the last row held."""
-    return values[np.minimum(np.arange(rows), len(values) - 1)]

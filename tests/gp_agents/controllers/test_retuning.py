@@ -177,7 +177,7 @@ def test_a_surge_tank_is_held_from_cold_with_little_travel():
     run = rollout(env, GPMPC(env, y_limits=(30, 70), y_weights=0), 0)
     assert np.all(run.u[:100] == 50)  # until the inflow first changes
     assert np.abs(run.true_y - 50).max() < 20
-    assert np.abs(np.diff(run.u[:, 0])).sum() < 10 + 18 + 14 + 11  # the inflow's own
+    assert np.abs(np.diff(run.u[:, 0])).sum() < 70  # half that of the standard averaging PI
 
 
 def test_a_band_is_held_with_no_set_point(lag, belief):

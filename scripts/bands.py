@@ -55,7 +55,6 @@ TANKS = {
     "Quick, random steps": Tank(0.05, 1, 0, (20, 80), RandomSteps(-8, 8, STEPS, hold=(30, 120))),
     "Slow wave": Tank(-0.02, 4, 2, (30, 70), Sine(period=500, steps=STEPS, amplitude=15)),
     "Quicker wave": Tank(0.025, 3, 1, (30, 70), Sine(period=220, steps=STEPS, amplitude=15)),
-    # No default was tuned on these.
     "Long lag, steps": Tank(0.012, 12, 4, (20, 60), _steps(-9, 4, 13, -3, hold=180)),
     "Lopsided, random steps": Tank(-0.03, 2, 1, (35, 85), RandomSteps(-10, 10, STEPS, (90, 220))),
     "Very slow wave": Tank(0.01, 5, 3, (25, 75), Sine(period=900, steps=STEPS, amplitude=20)),

@@ -35,6 +35,10 @@ def main(folder: Path) -> None:
         "gp-mpc-from-cold": ga.GPMPC(env, horizon=3, y_limits=(-2, 2), rate_limit=0.5),
         "gp-mpc-rivals": ga.GPMPC(env, model=rivals, horizon=3, adapt=False),
         "pid": ga.PID(env, gains=(1, 0.3, 0, 1)),
+        "tuned-pid": ga.TunedPID(env, kc=1.0, ti=4.0),
+        "bd-rgp-fallback": ga.BDRGP(
+            env, basis_size=4, fallback=ga.TunedPID(env, kc=1.0, ti=4.0), seed=0
+        ),
         "td3": ga.TD3(env, settings=tiny, seed=0),
     }
     agents["td3"].learn(env, 110)

@@ -38,7 +38,7 @@ def in_parallel(work: Callable[[Any], Any], cases: Any) -> Any:
 
 def run(env: Any, agent: Any, seed: int, frozen_from: float = np.inf) -> pd.DataFrame:
     """A row a sample, from a takeover. From `frozen_from` on, the first reading stays put."""
-    obs, rows, ended = env.reset(seed=seed)[0], [], False
+    obs, rows, ended = env.reset(seed=seed)[0], list[Any](), False
     agent.reset(applied=env.task.plant.rest_input)
     while not ended:
         action = agent.act(obs)

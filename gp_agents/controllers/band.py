@@ -19,9 +19,10 @@ CALM = 2e5
 # Outside a band, that falls with the square of the distance in these half-ranges. Sharp moves then
 # bring the output back, or show that the belief has the input's sign wrong.
 _URGENT = 0.02
-# Finding out how the input acts takes time. So a probe begins when an output would leave its band
-# within this many horizons, and is this large, in half-ranges: a smaller one is lost in the load.
-FORESIGHT, PROBE = 3.0, 0.1
+# Finding out how the input acts takes time, and is easiest before a load has come. So a probe
+# begins at once, and is this large, in half-ranges: a smaller one is lost in the load.
+PROBE = 0.1
+FORESIGHT = 3.0  # horizons within which a band beside a set-point must be at risk, to be probed for
 
 
 def calm(limits: Array, y: Array) -> float:

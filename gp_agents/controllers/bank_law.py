@@ -90,6 +90,9 @@ class BankLaw(Law):
     def probing(self) -> bool:
         return self._probe.age >= 0
 
+    def end_probe(self) -> None:
+        self._probe.age = -1
+
     def restart(self, estimator: ResponseBank) -> None:
         self._warm = np.tile(estimator.last_input, (len(self._warm), 1))
         self._planned, self._probe.age = False, -1
@@ -124,7 +127,9 @@ class BankLaw(Law):
         lost = 1.0 if self.probing else _LOST
         blind = [doubted > max(lost * known, _NO_EFFECT) for known, doubted in effects]
         if not any(blind):
-            self._probe.age = -1
+            self.end_probe()
+        elif not (self.probing or goal.steered):
+            self._probe.begin(last, band.PROBE)
         elif not self.probing:
             self._begin_probe(y, ahead, estimator.noise, wanted[-1], last)
         if self.probing:
@@ -162,8 +167,7 @@ class BankLaw(Law):
         errors = wanted - feared
         if np.any(errors**2 > _OFF_TARGET**2 * noise):
             error = errors[np.abs(errors).argmax()]
-            size = step_size(error, margin) if goal.steered else band.PROBE
-            self._probe.begin(last, np.copysign(size, error))
+            self._probe.begin(last, np.copysign(step_size(error, margin), error))
 
     def follow(self, estimator: ResponseBank, signals: Signals) -> None:
         self._warm = self._inputs if self._planned else self._warm

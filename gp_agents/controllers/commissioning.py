@@ -83,9 +83,8 @@ class Commissioning(Storable):
     def check(self) -> None:
         """Refuse now what a fit would refuse in the running loop."""
         spec, lags = self._spec, Lags.checked(*self._lags)
-        whole(
-            "the number of regressors", lags.width(spec.n_y, spec.n_u + spec.n_d), 1, MAX_REGRESSORS
-        )
+        width = lags.width(spec.n_y, spec.n_u + spec.n_d)
+        whole("the number of regressors", width, 1, MAX_REGRESSORS)
         scaled_kernel(self.kernel, lags.of_channels(spec.y_scale, spec.input_scale), 1.0, 1.0)
 
     def prior(self) -> Model | None:

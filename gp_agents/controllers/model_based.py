@@ -4,16 +4,16 @@ import logging
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
-
 from gp_agents import background
 from gp_agents.controllers.agent import UnsuitablePlant
 from gp_agents.controllers.bank_law import BankLaw
 from gp_agents.controllers.commissioning import Commissioning
-from gp_agents.controllers.excitation import HOLDS, RandomLevels, checked_excitation
+from gp_agents.controllers.excitation import HOLDS, checked_excitation
 from gp_agents.controllers.goal import Goal
 from gp_agents.controllers.loop import Controller, Law, Phase
 from gp_agents.controllers.own_fit import Fitted, Use, toy_model
+from gp_agents.controllers.practice import Practice
+from gp_agents.controllers.probe import room_to_move
 from gp_agents.controllers.readiness import READY, UNREADY, BankDoubt
 from gp_agents.controllers.status import HELD_BACK
 from gp_agents.dynamics.nominal import NominalFunction
@@ -22,18 +22,13 @@ from gp_agents.estimation.contest import Contest
 from gp_agents.gp.families import DEFAULT_KERNEL, KernelChoice
 from gp_agents.identification.model import Model
 from gp_agents.identification.rows import MAX_CHANNELS
-from gp_agents.scale import scaled
 from gp_agents.storage import Names
 from gp_envs.checks import Array, whole
 from gp_envs.env import spec_of
 
-# `learn` holds each set-point of its own this long, and this far from the middle of the range.
-_TOUR_HOLDS, _TOUR_REACH = (30, 60), 0.6
-_DITHER = 0.3  # of a half-range: enough to identify in closed loop
 # `learn` follows the task in its second half only if it has the samples for this many first fits.
 _FITS_TO_FOLLOW_THE_TASK = 6
 _CHECK_EVERY = 4  # samples between looks at the bank's doubt, each of which costs a forecast
-_SAFE_GAIN = 5.0  # under which a dither would not reach an output limit
 _FAVOUR = 0.2  # nats a sample, for a law that wants its model: errors may be a fifth greater
 
 _logger = logging.getLogger("gp_agents")
@@ -168,6 +163,10 @@ class ModelController(Controller):
     def _follow(self) -> None:
         law, belief = self._at_work()
         law.follow(belief, self.signals)
+        if self._handover.undisturbed:  # a probe that is held back must not grow
+            self._bank_law.end_probe()
+        if not self._goal.steered and self.estimator.bank:
+            self.estimator.bank.let_loads_wander()
         commissioning = self._commissioning
         wanted = commissioning.running or commissioning.awaited
         if wanted and self._learning and self._phase is not Phase.TRAINING:
@@ -201,10 +200,7 @@ class ModelController(Controller):
         return super()._own_signs() | HELD_BACK * held_back
 
     def _room_for_dither(self) -> float:
-        if (limits := self._goal.limits) is None:
-            return np.inf
-        y = self.signals.now[: self.spec.n_y]
-        return max(np.minimum(y - limits[0], limits[1] - y).min() / _SAFE_GAIN, 0.0)
+        return room_to_move(self._goal.limits, self.signals.now[: self.spec.n_y])
 
     # Coming by a model
 
@@ -255,36 +251,18 @@ class ModelController(Controller):
         dither, so that the data lie where the loop will run.
         """
         self._check_training(env, steps)
-        spec, limited = self.spec, self._goal.limits is not None
-        ends = np.outer([-1.0, 1.0], np.ones(spec.n_u))
-        if self._excitation is not None:
-            ends = np.clip(scaled(self._excitation, spec.u_scale), -1, 1)
-        inputs = RandomLevels(ends, self.rng, self._holds)
-        inputs.advance()  # the first level is then already under way, like any other
-        if self._excitation is not None and not limited:
-            self._train(env, steps, inputs.advance)
+        practice = Practice(self._goal, self.signals, self._excitation, self._holds, self.rng)
+        if self._excitation is not None and self._goal.limits is None:
+            self._train(env, steps, practice.inputs.advance)
             return
-        tour = RandomLevels.within(np.full(spec.n_tracked, _TOUR_REACH), self.rng, _TOUR_HOLDS)
-        dithered = spec.n_tracked if limited and self._goal.steered else spec.n_u
-        dither = RandomLevels.within(np.full(dithered, _DITHER), self.rng)
-        added = np.zeros(spec.n_u)
 
         def follow() -> Array:
-            if not self.in_charge:
-                return self._choose()
-            if not limited:
-                return self._decide() + dither.advance()
-            if not self._goal.steered:  # the law holds the last input, with its dither
-                room, before = self._room_for_dither(), added.copy()
-                added[:] = np.clip(dither.advance(), -room, room)
-                return np.clip(self._decide() + added - before, *ends)
-            self.signals.references()[:] += dither.advance()  # where the law can keep the limits
-            return np.clip(self._decide(), *ends)
+            return practice.dithered(self._decide) if self.in_charge else self._choose()
 
         def explore() -> Array:
             if self.fallback is None and not self._has_goal:  # IMC needs the whole range
-                return inputs.advance()
-            self.signals.references()[:] = tour.advance()
+                return practice.inputs.advance()
+            practice.tour()
             return follow()
 
         enough = steps >= _FITS_TO_FOLLOW_THE_TASK * self._commissioning.least_samples
@@ -311,9 +289,7 @@ class ModelController(Controller):
         if self._commissioning.running and background.is_here.get():
             toy_model()
         if bank := self.estimator.bank:
-            self._doubt.of(
-                bank, self._goal.watched
-            )  # lays it out, which the first step has no time for
+            self._doubt.of(bank, self._goal.watched)  # so that the first step need not lay it out
         members = self.model.members if self.model else ()
         kinds = tuple((type(member.dynamics), len(member.weights)) for member in members)
         self._compile((type(self.law), kinds, self._adapt, bool(self.estimator.bank)))

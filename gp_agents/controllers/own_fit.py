@@ -38,9 +38,8 @@ def lags_of(spec: LoopSpec) -> Lags:
 
 def in_parts(kernel: KernelChoice, spec: LoopSpec, lags: Lags) -> KernelChoice:
     """With a term for the outputs alone, and one for the inputs alone."""
-    return with_parts(
-        kernel, lags.of_channels(np.ones(spec.n_y), np.zeros(spec.n_u + spec.n_d)) > 0
-    )
+    is_output = lags.of_channels(np.ones(spec.n_y), np.zeros(spec.n_u + spec.n_d)) > 0
+    return with_parts(kernel, is_output)
 
 
 def _without_frozen_runs(y: Array, rows: int) -> Array:

@@ -13,8 +13,15 @@ _DOUBLING = 40.0  # samples: longer than most dead times
 _TURN = 160  # samples, after which it tries the other way
 # A drifting load looks like the answer to a step that grows smoothly. So a probe may instead turn
 # sharply after this many samples, and grow by its first size each time.
-_SWING = 30
+_SWING = 20
 _STAGGER = 8  # samples between the steps of several inputs, which tells their effects apart
+
+
+def room_to_move(limits: Array | None, y: Array) -> float:
+    """The largest move of an input that should leave these outputs within their limits."""
+    if limits is None:
+        return np.inf
+    return max(np.minimum(y - limits[0], limits[1] - y).min() / _SAFE_GAIN, 0.0)
 
 
 def step_size(error: float, margin: float) -> float:

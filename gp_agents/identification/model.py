@@ -159,7 +159,7 @@ class Model(Posterior, Storable):
         noun = "measured disturbance" + "s" * (self.n_d > 1)
         return f"the {noun} {names}" if names else f"no {noun}"
 
-    def _resting_inputs(self, u: Any, d: Any) -> Any:
+    def resting_inputs(self, u: Any, d: Any) -> Any:
         """All of an operating point's. Beside u, a d that is not given is the logged mean."""
         if d is not None and not (self.n_d and u is not None):
             raise ValueError(f"give d only with u, and to a model that has it; {self!r} was asked")
@@ -175,7 +175,7 @@ class Model(Posterior, Storable):
         They hold at the steady state with inputs `u` and disturbances `d`, or with outputs `y`, or
         else at the one nearest to the middle of the log.
         """
-        return summarise(self, self._resting_inputs(u, d), y, seed, self.n_d)
+        return summarise(self, self.resting_inputs(u, d), y, seed, self.n_d)
 
     def step_response(
         self,
@@ -191,11 +191,11 @@ class Model(Posterior, Storable):
 
         By default `size` is a tenth of the logged range, and `steps` is enough samples to settle.
         """
-        return responses.step_response(self, self._resting_inputs(u, d), y, size, steps, seed)
+        return responses.step_response(self, self.resting_inputs(u, d), y, size, steps, seed)
 
     def to_control(self, *, u: Any = None, y: Any = None, d: Any = None) -> Any:
         """A discrete `control.StateSpace` for changes from a steady state, as in `summary`."""
-        return responses.to_control(self, self._resting_inputs(u, d), y)
+        return responses.to_control(self, self.resting_inputs(u, d), y)
 
     def loop_spec(
         self, u_range: Any = None, *, preview: int = 1, tracked: Any = None, d_preview: int = 1

@@ -10,7 +10,7 @@ from gp_agents.baselines.robust_design import FREQUENCIES
 from gp_agents.baselines.tuning.figures import Margins, Response
 from gp_agents.baselines.tuning.pair import Pair
 from gp_agents.baselines.tuning.settings import DIGITS, LAW, PIDSettings, TunedPID
-from gp_agents.identification.describing.summary import _level, one_line
+from gp_agents.identification.describing.summary import one_line, rounded_level
 from gp_envs.checks import Array, positive
 from gp_envs.env import spec_of
 
@@ -97,7 +97,7 @@ class PIDTuning:
 
     def _levels(self) -> tuple[str, str]:
         spec = self.pair.spec
-        return _level(self.u, spec.u_scale[1, 0]), _level(self.y, spec.y_scale[1, 0])
+        return rounded_level(self.u, spec.u_scale[1, 0]), rounded_level(self.y, spec.y_scale[1, 0])
 
     def _settings_rows(self, span: float) -> list[str]:
         pid, band = self.settings, self.proportional_band(span)

@@ -71,7 +71,7 @@ def tune_pid(
     wishes = Wishes(ms or MAX_SENSITIVITY, ms is not None, bool(derivative), weight, noise)
     seed = whole("seed", seed, 0, 2**63 - 1)
     pair = Pair.of(model, input, output, u_range)
-    rest, firm = held_point(model, model._resting_inputs(u, d), y, [pair.input], pair.spec.u_range)
+    rest, firm = held_point(model, model.resting_inputs(u, d), y, [pair.input], pair.spec.u_range)
 
     tuning = _tuning_at(pair, rest, firm, wishes, seed)
     notes = [*tuning.notes, *_interaction(pair, rest)]

@@ -24,6 +24,7 @@ from gp_envs.spec import MAX_DELAY, LoopSpec
 _FIRST_NOISE, _FIRST_COUNT = 0.007**2, 2.0  # a usual sensor's, which weighs as much as two samples
 _UNKNOWN_STEP = 0.05**2  # from the input that the plant was running on; alarms see to larger ones
 _UNSETTLED = 0.02**2  # the input that would bring the plant to rest
+_WANDER = 0.003**2  # in a sample, as an input: a tenth of the range in some thousands
 _COLD = -0.5  # a plant that starts below this is probably switched off
 
 # A model's responses are right to this share of their span, and its gain and delay to these.
@@ -216,6 +217,10 @@ class ResponseBank(Estimator):
     def correct(self, signals: Signals, learn: bool) -> None:
         self.informed |= learn
         filters.correct(self._filters, signals.measured, learn)
+
+    def let_loads_wander(self) -> None:
+        """For one sample. Under a still input, a drift would else be put down to the gain."""
+        self._covs[:, place(LOAD, LOAD)] += _WANDER * self._grid.prior[X]
 
     def imitate(self, u: Array, y: Array) -> bool:
         """Learn a model's responses y to inputs u from rest, as a guide. True if it fits them."""

@@ -73,7 +73,7 @@ def rehearse(
     y_limits = getattr(agent, "y_limits", None) if y_limits is None else y_limits
     limits = checked_limits((None, None) if y_limits is None else y_limits, spec.n_y)
     assert limits is not None
-    scenario = Scenario.at(model, spec, limits, model._resting_inputs(u, d), y)
+    scenario = Scenario.at(model, spec, limits, model.resting_inputs(u, d), y)
     noise = scenario.sensor_noise() if noise_std is None else noise_std
     player = _Player(agent, scenario, setpoints, _sizes("noise_std", noise, spec.n_y), seed)
 

@@ -82,7 +82,7 @@ class Summary:
     def text(self, time_unit: str | None = None) -> str:
         """`time_unit` is the name of `dt`'s unit."""
         unit = "samples" if self.dt is None else time_unit or ""
-        levels = map(_level, [*self.u, *self.y], self.half_ranges)
+        levels = map(rounded_level, [*self.u, *self.y], self.half_ranges)
         values = zip(self.u_names + self.y_names, levels, strict=True)
         point = ", ".join(f"{name} = {value}" for name, value in values)
         lines = [f"Kind: {self.kind}"]
@@ -123,7 +123,7 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]", " ", text)
 
 
-def _level(value: float, half_range: float) -> str:
+def rounded_level(value: float, half_range: float) -> str:
     """To a thousandth of the half-range or finer, however far from zero that lies."""
     return f"{round(value, 3 - floor(log10(half_range))) + 0.0:.15g}"
 

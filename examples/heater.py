@@ -34,7 +34,7 @@ def control(lab: tclab.TCLab, log: str) -> gp_agents.DeviceRun:
         return lab.T1, lab.T2
 
     return gp_agents.run_device(
-        gp_agents.GPMPC(SPEC, y_limits=(None, LIMIT), move_weight=0.1),  # calm: sensors are coarse
+        gp_agents.GPMPC(SPEC, y_limits=(None, LIMIT)),
         read,
         write=lambda power: (lab.Q1(power[0]), lab.Q2(power[1])),
         setpoint=lambda time: SETPOINTS[int(time // STAGE) % len(SETPOINTS)],

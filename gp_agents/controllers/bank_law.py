@@ -29,6 +29,8 @@ _TIMES = np.array([*range(8), *range(8, 40, 2), *range(40, 72, 4)])
 _DISCOUNT_TIME, _CAUTION = 25.0, 0.25
 _SHORT_DELAY = 2.0  # behind a longer dead time, haste saves little and risks much
 _ITERATIONS = 3
+# The margins to any limits jump about while the plant is in doubt, and the input must not follow.
+_CALM_IN_DOUBT = 10.0
 _ACCURACY = 0.01  # the forecast is nearly linear, so a step below a tenth needs no check
 _LOST = 3.0  # times its squared mean that an effect's variance must be for a probe to begin
 _NO_EFFECT = 0.01**2  # a squared gain that no probe would show
@@ -116,6 +118,9 @@ class BankLaw(Law):
         calm = 1 + max(estimator.dead_time - _SHORT_DELAY, 0.0) ** 2
         if goal.limits is not None and not goal.steered:
             calm = band.calm(goal.limits, y)
+        elif goal.limits is not None:
+            doubt = max(doubted / (known + _NO_EFFECT) for known, doubted in effects)
+            calm *= 1 + _CALM_IN_DOUBT * min(doubt, 1.0)
         planner.weigh_moves(calm * goal.move_weight * gain)
         if self._response:
             before = estimator.forecast(self._room_before, last[None], 2, False)[0][0]

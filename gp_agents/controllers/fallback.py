@@ -55,10 +55,11 @@ class Standby(Storable):
     )
 
     def __init__(self, spec: LoopSpec, source: Any) -> None:
-        self._spec, self.source, self.has_loop = spec, source, False
+        self._spec, self.source = spec, source
+        self.has_loop = self.controls
         self._wait, self._cause, self._penalty, self._joining = 0, 0, _AFTER_CONTROL, False
         self._last, self._gap, self._added, self._answer = np.zeros((4, spec.n_u))
-        self._usual = np.full(spec.n_u, np.nan)
+        self._last[:], self._usual = spec.idle_input, np.full(spec.n_u, np.nan)
 
     @property
     def controls(self) -> bool:
@@ -68,13 +69,15 @@ class Standby(Storable):
     def start(self, ready: bool, applied: Array | None) -> None:
         """Begin an episode."""
         self._wait = 0
-        self.replace(ready, applied)
+        self.has_loop = self._is_wanted(ready)
+        if self.has_loop:
+            self._join(applied, applied)
 
     def replace(self, ready: bool, applied: Array | None) -> None:
         """Go on with a new source. A fault that the old one had the loop for still counts."""
         self._wait = 0 if self.source is None else self._wait
         self.has_loop = self._is_wanted(ready)
-        if self.has_loop:
+        if self.has_loop and applied is not None:
             self._join(applied, applied)
 
     def _is_wanted(self, ready: bool) -> bool:

@@ -21,7 +21,7 @@ class GPIMC(ModelController):
 
     Args:
         filter_time: Time constant of the closed loop, in the units of `dt`; by default a
-            quarter of the model's own, less one sample.
+            quarter of the model's own, less one sample, and at most 15 samples.
         max_variance: Limit on the model's latent variance, in the output's units squared: a
             number, a function of the model's present outputs, "auto" for ten times the greatest
             over the training data, or None.

@@ -32,6 +32,7 @@ Limit = float | Literal["auto"] | Callable[[Array], float] | None
 # linear part, so it can be trusted further out than the published one.
 _AUTO_LIMIT, _PUBLISHED_AUTO_LIMIT = 10.0, 1.5
 _SPEED_UP = 4.0  # by default the loop is this many times quicker than the model
+_SLOWEST_DEFAULT = 15.0  # samples: an integrator's own time constant says nothing of its loop's
 _QUICK_SHARE = 0.25  # of its trained region; where it is nearly unstable, any filter would crawl
 _MISMATCH_SAMPLES = 4.0  # by default the mismatch is smoothed over these at least, against noise
 
@@ -86,10 +87,9 @@ class IMCLaw(Law):
             self._set_filter(estimator, may_refuse=False)
 
     def _set_filter(self, estimator: LoopFilter, may_refuse: bool) -> None:
-        stable, samples = estimator.slowest_pole < 1, self._samples
-        if samples is None:
-            own = time_constant(slowest_pole(estimator.trained, _QUICK_SHARE)) if stable else 0.0
-            samples = max(own / _SPEED_UP - 1, 0.0)
+        if (samples := self._samples) is None:
+            own = time_constant(slowest_pole(estimator.trained, _QUICK_SHARE))
+            samples = min(max(own / _SPEED_UP - 1, 0.0), _SLOWEST_DEFAULT)
         pole = exp(-1 / samples) if samples else 0.0
         self.lookahead = self._safe_lookahead(estimator, pole, may_refuse)
         self._share = 1 - pole**self.lookahead

@@ -99,8 +99,6 @@ class Controller(Agent):
         self._start = np.full(self.spec.past_size, np.nan)
         self._standby = Standby(self.spec, checked_fallback(fallback, self.spec))
         self._wave, self._ready, self._signs = Dither(self.spec.n_u), False, UNSURE
-        if not self._restoring:
-            self._standby.start(ready=False, applied=None)
 
     @property
     def ready(self) -> bool:

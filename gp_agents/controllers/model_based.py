@@ -223,6 +223,8 @@ class ModelController(Controller):
         except UnsuitablePlant:
             raise
         except Exception as error:
+            if may_refuse and not isinstance(error, ValueError | ArithmeticError):
+                raise  # a fault in the user's code, which only a running loop must outlive
             _logger.warning("%s goes on without a new fit: %s", type(self).__name__, error)
             return None
         return fitted

@@ -69,6 +69,15 @@ class CorrectedRun(FreeRun):
             super().solve(rounds, iterations)
         return self.model
 
+    def update_cov(self) -> None:
+        """An unstable observer's derivatives swamp all else, so the free run then says more."""
+        super().update_cov()
+        if self._observer_pole() > 1:
+            free, cov = self.freed(), self.fit.cov.copy()
+            free.update_cov()
+            cov[: len(free.fit.cov), : len(free.fit.cov)] = free.fit.cov
+            self.fit = self.fit._replace(cov=cov)
+
     @np.errstate(all="ignore")
     def _observer_pole(self) -> float:
         states = np.pad(self.model_states(), ((0, 0), (0, self.data.n_y)))

@@ -91,6 +91,12 @@ def test_a_fallback_runs_a_calm_plant_until_the_dither_has_taught_enough(kind):
     assert np.abs(result.u[:30] - 70).max() < 3 and np.abs(result.y - 50).max() < 2
 
 
+def test_a_fallback_that_is_running_already_is_left_as_it_is():
+    pid = pi()
+    pid.reset(applied=70)
+    assert GPMPC(SPEC, fallback=pid).act([50, 50]) == pytest.approx(70)
+
+
 def test_with_no_dither_the_input_is_the_fallbacks_own():
     agent = GPMPC(SPEC, fallback=pi())
     agent.dither = 0

@@ -14,6 +14,7 @@ import numpy as np
 from gp_agents.evaluation.provenance import digest
 from gp_agents.evaluation.work import Part
 from gp_agents.storage import atomic_write
+from gp_envs.spec import LoopSpec
 
 FORMAT, VERSION = "gp-control results", 1
 # What `Results.save` writes. The last marks the folder as finished.
@@ -45,7 +46,8 @@ def _request(config: dict[str, Any]) -> dict[str, Any]:
     request = {key: config[key] for key in config.keys() - {"versions", "training", "oracle"}}
     request["agents"] = [name for name, _ in config.get("agents", [])]
     request["environments"] = [
-        [name, task["spec"], task["steps"]] for name, task in config.get("environments", [])
+        [name, LoopSpec(**task["spec"]), task["steps"]]
+        for name, task in config.get("environments", [])
     ]
     return request
 

@@ -119,3 +119,11 @@ def test_bad_options(model):
             GPIMC(spec, model=model, **options)
     with pytest.raises(ValueError, match="dt"):
         GPIMC(LoopSpec((-4, 4), (-4, 4), dt=2), model=model)
+
+
+@pytest.mark.parametrize("pole", [0.9995, 1.0005])
+def test_the_default_filter_suits_an_integrator(pole, linear_plant):
+    plant = linear_plant([1, -pole], [[0.03]], (2,))
+    env = plant.env(LoopSpec((-1, 1), (-1, 1), noise_std=0.002), Steps(0.3, 150))
+    run = rollout(env, GPIMC(env, model=plant.model()), 0)
+    assert np.abs(run.y[80:] - 0.3).max() < 0.02 and np.abs(np.diff(run.u[80:, 0])).mean() < 0.03

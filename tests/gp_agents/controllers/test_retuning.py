@@ -9,7 +9,7 @@ from scipy.optimize import lsq_linear
 
 from gp_agents import GPMPC, load, rollout
 from gp_agents.controllers.planner import Planner
-from gp_envs import LoopSpec, Steps, TrackingEnv, from_function
+from gp_envs import LoopSpec, Sine, Steps, TrackingEnv, from_function
 
 SPEC = LoopSpec((-1, 1), (-1, 1), u_lags=1, noise_std=0.005)
 DELAY = 3
@@ -175,7 +175,7 @@ def test_an_output_of_no_weight_is_one_that_is_not_tracked():
 def test_a_surge_tank_is_held_from_cold_with_little_travel():
     env = TrackingEnv("GPSurgeTank-v0")
     run = rollout(env, GPMPC(env, y_limits=(30, 70), y_weights=0), 0)
-    assert np.all(run.u[:100] == 50)  # until the inflow first changes
+    assert np.abs(run.u[:100] - 50).max() <= 10  # only the probe, until the inflow changes
     assert np.abs(run.true_y - 50).max() < 20
     assert np.abs(np.diff(run.u[:, 0])).sum() < 70  # half that of the standard averaging PI
 
@@ -184,7 +184,14 @@ def test_a_band_is_held_with_no_set_point(lag, belief):
     spec = replace(SPEC, tracked=[])
     env = lag().env(spec, np.zeros(300), load=Steps([0, 0.1, 0.5], [40, 60, 1]))
     run = rollout(env, GPMPC(env, y_limits=(-0.4, 0.3), **belief), 0)
-    assert np.abs(run.u[:40]).max() < 1e-6 and 0.1 < run.true_y[-50:].mean() < 0.3
+    assert np.ptp(run.u[20:40]) < 1e-3 and 0.1 < run.true_y[-50:].mean() < 0.3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wandering_inflow_is_not_taken_for_the_valves_effect(seed):
+    env = TrackingEnv("GPSurgeTank-v0", load=Sine(period=220, steps=800, amplitude=15))
+    run = rollout(env, GPMPC(env, y_limits=(30, 70), y_weights=0), seed)
+    assert np.abs(run.true_y - 50).max() < 24
 
 
 def test_with_no_set_point_there_must_be_limits():

@@ -25,7 +25,7 @@ def fit(monkeypatch):
     """The workflow round a quick fit, whose model of all the rows `spoil` may change."""
 
     def run(u, y, spoil=lambda model: model, **lags):
-        def identify(some_u, some_y, *, dt, progress, u_names, y_names, **lags):
+        def identify(some_u, some_y, *, dt, progress, u_names, y_names, d_names, **lags):
             model = replace(identify_arx(some_u, some_y, **lags), u_names=u_names, y_names=y_names)
             return spoil(model) if len(some_y) == len(y) else model
 

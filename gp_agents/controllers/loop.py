@@ -158,7 +158,9 @@ class Controller(Agent):
         return np.inf
 
     def _own_signs(self) -> int:
-        self._ready = self._knows_plant()
+        was_ready, self._ready = self._ready, self._knows_plant()
+        if self._ready and not was_ready:
+            report(f"{type(self).__name__}: the model is good enough to take over")
         return 0 if self._ready else UNSURE
 
     def _choose(self) -> Array:

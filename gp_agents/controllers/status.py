@@ -44,7 +44,7 @@ _MEANINGS = (
     (symptoms.SATURATED, Status.AT_LIMIT, "an input is at the end of its range"),
     (HELD_BACK, Status.AT_LIMIT, "an output limit holds the loop back"),
 )
-_WELL = Status.CONTROLLING, "the model is good enough, and nothing is amiss"
+_WELL = Status.CONTROLLING, "nothing is amiss"
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The user's functions, and the checks on what they give."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +8,6 @@ import numpy as np
 from gp_envs.checks import Array, numbers, per_channel, sized
 from gp_envs.observations import ObservationBuilder
 from gp_envs.spec import LoopSpec
-
-_DOUBTFUL_RETURN = 0.1  # of the input's range, between what `write` is given and what it returns
-
-_logger = logging.getLogger("gp_agents")
 
 
 def _function(name: str, value: Any) -> Callable[..., Any]:
@@ -33,7 +28,7 @@ class Connection:
 
     def __init__(
         self, spec: LoopSpec, read: Any, write: Any, *, setpoint: Any, disturbance: Any,
-        safe: Any, applied: Any,
+        safe: Any, applied: Any, reads_back: bool,
     ) -> None:  # fmt: skip
         self._spec = spec
         self._read, self._write = _function("read", read), _function("write", write)
@@ -49,7 +44,7 @@ class Connection:
             ObservationBuilder(spec).reset(
                 None, setpoint, disturbance=spec.d_scale[0] if spec.n_d else None
             )
-        self._setpoint, self._disturbance, self._has_doubted = setpoint, disturbance, False
+        self._setpoint, self._disturbance, self._reads_back = setpoint, disturbance, reads_back
 
     def running_input(self) -> Array:
         if callable(self.applied):
@@ -76,18 +71,10 @@ class Connection:
     def write(self, u: Array) -> Array:
         """Returns the input that was really applied, which is `u` unless the device says."""
         returned = self._send(u)
-        if returned is None or isinstance(returned, bool | np.bool_):
+        if returned is None or not self._reads_back:
             return u
         really = sized("write, unless it returns None,", returned, len(u))
-        really = np.where(np.isfinite(really), really, u)
-        is_far = np.abs(really - u) > _DOUBTFUL_RETURN * 2 * self._spec.u_scale[1]
-        if not self._has_doubted and is_far.any():
-            self._has_doubted = True
-            _logger.warning(
-                "write was given %s and returned %s, which is taken as the input really applied; "
-                "if it is something else, such as a count of bytes, return None", u, really,
-            )  # fmt: skip
-        return really
+        return np.where(np.isfinite(really), really, u)
 
     def write_safe(self) -> None:
         self._send(self.safe)

@@ -75,6 +75,7 @@ def run_device(
     callback: Callable[[Sample], object] | None = None,
     stop: threading.Event | None = None,
     keep_input: bool = False,
+    write_reads_back: bool = False,
     time_unit: str = "s",
     real_time: bool = True,
 ) -> DeviceRun:
@@ -82,8 +83,7 @@ def run_device(
 
     Args:
         read: Returns the outputs; None or NaN where one is missing.
-        write: Takes the inputs: a number if there is one, or else an array. It returns None, or
-            the inputs that were really applied.
+        write: Takes the inputs: a number if there is one, or else an array.
         safe: The inputs to leave on. They need not be within `u_range`.
         applied: The inputs that are on now, or a function that reads them from the device. A run
             that resumes with the same value as the last one starts from the input that it left.
@@ -98,6 +98,7 @@ def run_device(
         callback: Called after each write, with the `Sample`.
         stop: An event that ends the run normally when it is set.
         keep_input: Leave the last input on, and not `safe`, after a normal end.
+        write_reads_back: Whether `write` returns the inputs that were really applied.
         time_unit: That of `dt`: "ms", "s", "min" or "h".
         real_time: False runs a simulator flat out.
     """
@@ -117,7 +118,7 @@ def run_device(
     period, shared = agent.spec.dt * _SECONDS[time_unit], SharedAgent(agent)
     device = Connection(
         agent.spec, read, write, setpoint=setpoint, disturbance=disturbance, safe=safe,
-        applied=applied,
+        applied=applied, reads_back=write_reads_back,
     )  # fmt: skip
 
     with shared.claimed(), Ending(stop) as ending, ExitStack() as stack:

@@ -9,12 +9,12 @@ import numpy as np
 from gp_agents.baselines.tuning.credible import credible
 from gp_agents.controllers.agent import Agent
 from gp_agents.controllers.goal import checked_limits
-from gp_agents.controllers.status import unreported
 from gp_agents.evaluation.rehearsal.plants import Case, StandIn, cases
 from gp_agents.evaluation.rehearsal.results import Rehearsal
 from gp_agents.evaluation.rehearsal.scenario import Scenario, Stage
 from gp_agents.evaluation.rehearsal.verdicts import Judge, Run, Verdict
 from gp_agents.evaluation.rollout import cause
+from gp_agents.evaluation.work import simulating
 from gp_agents.identification.model import Model
 from gp_agents.scale import unscaled
 from gp_agents.threads import one_thread
@@ -139,9 +139,8 @@ class _Player:
         r = np.repeat([stage.setpoint for stage in self._stages], hold, axis=0)
         u, y = np.full((len(r), spec.n_u), np.nan), np.full((len(r), spec.n_y), np.nan)
         agent = copy.deepcopy(self._agent)
-        agent.real_time = False  # so that a run repeats, and no fit goes to another process
         try:
-            with unreported():
+            with simulating():
                 failure = self._drive(agent, plant, hold, u, y)
         except Exception as error:
             failure = Verdict.RAISES, cause(error)

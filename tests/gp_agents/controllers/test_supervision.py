@@ -27,7 +27,7 @@ def test_a_healthy_loop_learns_then_controls_and_raises_no_alarm(env_id, caplog)
     assert agent.status == "learning" and not agent.ready
     with caplog.at_level(logging.INFO, "gp_agents"):
         rollout(env, agent, seed=7)
-    assert agent.ready and "GPMPC: controlling" in caplog.text
+    assert agent.ready and "good enough to take over" in caplog.text
     assert all(record.levelno == logging.INFO for record in caplog.records)
 
 

@@ -25,12 +25,21 @@ def test_it_takes_over_without_a_bump_and_follows_a_set_point_that_changes(tank)
     assert run.status == samples[-1].status == "controlling"
 
 
+def test_what_write_returns_is_not_believed_unless_asked(tank, counter):
+    def counting_bytes(u):
+        tank.write(u)
+        return 7
+
+    tank.run(counter, write=counting_bytes, steps=10)
+    assert_allclose(np.array(counter.seen)[:, 0], tank.written[:9])
+
+
 def test_the_log_and_the_agent_get_the_input_that_was_really_applied(tank, counter, tmp_path):
     def sticky(u):
         tank.write(round(u * 7 % 10))
         return tank.valve
 
-    tank.run(counter, write=sticky, steps=30, log=tmp_path / "log.csv")
+    tank.run(counter, write=sticky, write_reads_back=True, steps=30, log=tmp_path / "log.csv")
     log = gp_agents.read_log(tmp_path / "log.csv", "valve", "level")
     u, y = log.u[:30, 0], log.y[:30, 0]
     assert_allclose(y[1:], 0.8 * y[:-1] + 0.1 * u[:-1])

@@ -17,7 +17,7 @@ from gp_agents.storage import Storable
 from gp_envs.checks import Array, per_channel, sized
 from gp_envs.spec import LoopSpec
 
-_FADING = 0.95  # a sample, of the gap between the last input and the fallback's first
+_FADING = 0.95  # a sample, of what is added to the fallback's input against a bump
 _USUAL = 0.02  # a sample's weight in the usual input: it spans a cycle, or the start of a runaway
 # Samples for which a fault must have been gone. One that the controller may have caused doubles the
 # wait each time, so that the loop does not pass back and forth for ever.
@@ -51,14 +51,14 @@ class Standby(Storable):
 
     saved_state = (
         *("has_loop", "wait", "cause", "penalty", "joining"),
-        *("last", "usual", "gap", "added", "answer"),
+        *("last", "usual", "gap", "glide", "added", "answer"),
     )
 
     def __init__(self, spec: LoopSpec, source: Any) -> None:
         self._spec, self.source = spec, source
         self.has_loop = self.controls
         self._wait, self._cause, self._penalty, self._joining = 0, 0, _AFTER_CONTROL, False
-        self._last, self._gap, self._added, self._answer = np.zeros((4, spec.n_u))
+        self._last, self._gap, self._glide, self._added, self._answer = np.zeros((5, spec.n_u))
         self._last[:], self._usual = spec.idle_input, np.full(spec.n_u, np.nan)
 
     @property
@@ -68,7 +68,7 @@ class Standby(Storable):
 
     def start(self, ready: bool, applied: Array | None) -> None:
         """Begin an episode."""
-        self._wait = 0
+        self._wait, self._usual[:] = 0, np.nan
         self.has_loop = self._is_wanted(ready)
         if self.has_loop:
             self._join(applied, applied)
@@ -98,17 +98,17 @@ class Standby(Storable):
             self._hold_for(_AFTER_CONTROL, signs)
         self.has_loop = self._is_wanted(ready)
         if self.has_loop and not had_loop:
-            gone_wrong = status in (Status.OSCILLATING, Status.LOST)  # the input may be far out
-            self._join(applied, self._usual if gone_wrong else applied)
+            self._join(applied, self._usual)  # the last input may be far out, and unsafe to hold
         return signs | self._cause if self._wait else signs
 
     def _hold_for(self, samples: int, signs: int) -> None:
         if samples > self._wait:
             self._wait, self._cause = samples, signs
 
-    def _join(self, applied: Array | None, holding: Array | None) -> None:
+    def _join(self, applied: Array | None, holding: Any) -> None:
         """Go on from the last physical input. The fallback is told one that may hold the plant."""
         self._gap[:] = self._added[:] = 0.0
+        self._glide[:] = 0.0 if applied is None else applied - holding
         self._joining = applied is not None and self.controls
         self._last[:] = self._spec.idle_input if applied is None else applied
         reset = getattr(self.source, "reset", None)
@@ -127,13 +127,14 @@ class Standby(Storable):
         answer[np.isinf(answer)] = np.nan
         self._answer = answer
         if self._joining:
-            self._gap, self._joining = np.nan_to_num(self._last - answer), False
-        self._added = self._gap + dither * spec.u_scale[1]
+            self._gap, self._joining = np.nan_to_num(self._last - self._glide - answer), False
+        self._added = self._gap + self._glide + dither * spec.u_scale[1]
         return scaled(np.where(np.isnan(answer), self._last, answer + self._added), spec.u_scale)
 
     def follow(self, signals: Signals, faulty: Any) -> None:
         """Tell it of a transition. What was added to its input is, to it, a load."""
         self._last[:] = signals.action
+        self._glide *= _FADING
         # Our agents take up the input by themselves. For a bare function the gap stands in for its
         # integral, and gives way only where that has run into the end of the range.
         stuck = np.any(self._answer == self._spec.u_range, axis=0) & (not faulty.any())

@@ -27,14 +27,8 @@ class Trial(Storable):
     """
 
     saved_state = (
-        "failed",
-        "passed",
-        "bad",
-        "good",
-        "first_error",
-        "least_error",
-        "reference",
-        "u",
+        *("failed", "passed", "bad", "good"),
+        *("first_error", "least_error", "reference", "u"),
     )
 
     def __init__(self) -> None:

@@ -132,6 +132,13 @@ def test_a_sensor_fault_passes_the_loop_without_a_bump_and_back(fallback, sensor
     assert result.in_charge[300:].all() and "hands the loop to its fallback" in caplog.text
 
 
+@pytest.mark.parametrize("fallback", [pi, users_pi])
+def test_a_sensor_that_dies_at_full_power_does_not_leave_it_on(fallback):
+    agent = GPMPC(SPEC, model=model(), fallback=fallback())
+    result = run(agent, Heater(), 260, lambda k: 50 if k < 197 else 62, dead)
+    assert result.u[202] == 100 and result.u[-1] < 77 and np.abs(np.diff(result.u[202:])).max() < 2
+
+
 def test_a_safe_input_is_reached_within_the_rate_limit():
     agent = GPMPC(SPEC, model=model(), fallback=30, rate_limit=5)
     result = run(agent, Heater(), 400, sensor=dead)

@@ -158,9 +158,10 @@ class Controller(Agent):
         return np.inf
 
     def _own_signs(self) -> int:
-        was_ready, self._ready = self._ready, self._knows_plant()
-        if self._ready and not was_ready:
-            report(f"{type(self).__name__}: the model is good enough to take over")
+        if self._knows_plant() != self._ready:
+            self._ready = not self._ready
+            if self._ready:
+                report(f"{type(self).__name__}: the model is good enough to take over")
         return 0 if self._ready else UNSURE
 
     def _choose(self) -> Array:
@@ -204,7 +205,8 @@ class Controller(Agent):
         estimator.predict(signals)
         signals.screen()
         estimator.correct(signals, self._learning)
-        self._running = True
+        if not self._running:
+            self._running = True
         self._follow()
 
     def _lose_track(self) -> None:

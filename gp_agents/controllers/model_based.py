@@ -96,7 +96,7 @@ class ModelController(Controller):
         self._kernel, self._nominal, self._exact = kernel, nominal, exact
         self._model_has_loop = False
         self._model: Model | None = None
-        self._parting_decision: Any = None  # of a law that has since been restarted or replaced
+        self._parting_law: Law | None = None  # as it was, before a restart or a new model
         if model is None:
             self._commissioning.check()
         if given := model or self._commissioning.prior():
@@ -176,7 +176,7 @@ class ModelController(Controller):
         if self._model is None and self.estimator.has_lost:  # the blank one, which only costs time
             self.estimator.filter = None
         if self._model_has_loop != self.estimator.model_leads:
-            self._parting_decision = law.decision
+            self._parting_law = law.copied()
             self._restart()
             if not self._model_has_loop:
                 self._commissioning.resume()
@@ -194,6 +194,8 @@ class ModelController(Controller):
         return self._doubt.of(bank, self._goal.watched) < (UNREADY if self._ready else READY)
 
     def _own_signs(self) -> int:
+        if self._ready and self._model_has_loop and not self.law.limited:
+            return 0
         held_back = self._at_work()[0].limited and self.in_charge
         if held_back:
             self._handover.active = False
@@ -208,7 +210,7 @@ class ModelController(Controller):
         contest, commissioning = self.estimator, self._commissioning
         if not (fit := commissioning.arrived(contest, self._real_time)):
             return
-        self._parting_decision = self._at_work()[0].decision
+        self._parting_law = self._at_work()[0].copied()
         if fitted := self._adopted(fit.result, may_refuse=False):
             fitted.belief.replay(commissioning.last_run())
             contest.challenge(fitted.belief)

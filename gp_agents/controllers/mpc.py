@@ -115,4 +115,5 @@ class GPMPC(ModelController):
     @property
     def decision(self) -> MPCDecision | None:
         """The last plan; None before the first."""
-        return self._at_work()[0].decision or self._parting_decision
+        parting = self._parting_law
+        return self._at_work()[0].decision or (parting.decision if parting else None)

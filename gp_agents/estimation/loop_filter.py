@@ -126,7 +126,7 @@ class LoopFilter(Filter, Estimator):
         self.foresee(signals.disturbances)
         self._start_from(y, self._with_present_d(u))
         self.resting_load[:] = 0.0
-        if signals.at_rest and np.all(u == u[0]):
+        if signals.taking_over and not signals.patched and np.all(u == u[0]):
             self._explain_rest(y[0])
         elif len(y) == 1 and len(u) <= 1 and self._wearing_off and self.slowest_pole < 1:
             run = (

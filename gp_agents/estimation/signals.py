@@ -134,16 +134,6 @@ class Signals(Storable):
         """Whether this is the first observation since `reset` was given an input."""
         return self.starting and not isnan(self._running_input[0])
 
-    @property
-    def at_rest(self) -> bool:
-        """Whether someone has said that the plant rests under the last input in `history`.
-
-        A first observation says so, unless it shows what it would if the input were unknown.
-        """
-        if not self.starting or self.patched:
-            return False
-        return self.taking_over or bool(np.any(self._shown_inputs != self.spec.idle_input))
-
     @cached_property
     def _shown_inputs(self) -> Array:
         return self.obs[len(self._tracks) : self.spec.past_size].reshape(-1, self.spec.n_u)

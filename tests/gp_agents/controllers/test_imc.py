@@ -79,7 +79,7 @@ def test_it_keeps_to_its_branch_and_takes_the_closest_where_there_is_no_solution
         (3, 0.5, 5 * np.pi / 6),
         (0, 2, np.pi / 2),
     ):
-        assert agent.act([np.sin(last), last, reference])[0] == pytest.approx(expected, abs=0.12)
+        assert agent.act([0, last, reference])[0] == pytest.approx(expected, abs=0.12)
 
 
 def test_an_unstable_inverse_is_never_used_silently(open_loop):

@@ -49,7 +49,7 @@ def test_the_first_observation_of_a_models_spec_shows_the_input():
     spec = model().loop_spec((0, 100))
     obs = ObservationBuilder(spec).reset(50.0, 50.0, applied=90.0)
     assert pi(spec).act(obs) == pytest.approx(90)
-    assert GPIMC(spec, model=model()).act(obs) == pytest.approx(90, abs=1)
+    assert GPMPC(spec, model=model(), rate_limit=2).act(obs) == pytest.approx(90, abs=2.001)
 
 
 def test_the_rate_limit_counts_from_the_applied_input():

@@ -41,7 +41,6 @@ _OUTGROWN, _SAME_INPUT = 1.2, 0.02
 
 # A step's work, as `Planner` counts it, is about a millisecond, less each rival's filtering.
 _ALLOWANCE, _RIVAL = 1200, 150
-_AT_A_START = 0.4  # of that, in a step that has also had to find the state or take up a model
 
 
 def _settling(poles: list[float]) -> int:
@@ -153,7 +152,7 @@ class MPCLaw(Law):
         if several:
             reference = np.tile(reference, len(members))
             planner.weigh_outputs(np.outer(several.odds, goal.weights).ravel())
-        planner.allowance = self._allowance * (1.0 if self._age else _AT_A_START)
+        planner.allowance = self._allowance
         planner.aim(last, reference)
         if margins := goal.limits is not None and Margins(goal, self._checked, members):
             assumed = margins.variance(self._warm)
